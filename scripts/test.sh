@@ -2,7 +2,7 @@
 # Sets up .venv with every extra, then runs the tests. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-scripts/setup.sh tools,local,fhir,anthropic,gemini,lagent,dev
+scripts/setup.sh tools,local,fhir,anthropic,gemini,lagent,dicom,figures,dev
 
 # The tests talk to AgentLego itself, whose server needs an older FastAPI than our other extras.
 lego=.venv/agentlego

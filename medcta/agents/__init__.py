@@ -1,11 +1,17 @@
 """Agents: how a model is shown a problem and its tools, and how its replies are read."""
 
-from medcta.agents.contract import Agent, Observation, Problem, Toolbox, Turn
+from typing import TYPE_CHECKING, Any
+
+from medcta.agents.choice import agent_named
+from medcta.agents.contract import Agent, Problem, Toolbox, Turn
 from medcta.agents.direct import Direct
 from medcta.agents.functions import FunctionCalling
-from medcta.agents.lagent import Lagent
 from medcta.agents.moves import Call, Move
 from medcta.agents.react import ReAct
+from medcta.types import Observation
+
+if TYPE_CHECKING:
+    from medcta.compat.agents.lagent import Lagent
 
 __all__ = [
     "Agent",
@@ -20,3 +26,10 @@ __all__ = [
     "Toolbox",
     "Turn",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`Lagent` lives in `medcta.compat`, which imports this package."""
+    if name != "Lagent":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return agent_named("lagent")

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from medcta.agents.moves import Call, Move, check_call, load_object, no_action
 from medcta.agents.parsing import parse_published, parse_tolerant
 from medcta.parallel import together
-from medcta.types import LLM, Image, Record, Reply, ToolSpec
+from medcta.types import LLM, Image, Observation, Record, Reply, ToolSpec
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,6 @@ class Problem:
     """Reads the files, for an agent that shows them to the model."""
     root: Path | None = None
     """Where the files are, for an agent that opens them itself."""
-
-
-class Observation(Record):
-    text: str
-    error: bool = False
-    unrecorded: bool = False
-    """Replayed tools had no result for the call."""
 
 
 class Turn(Record):

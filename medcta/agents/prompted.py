@@ -16,6 +16,7 @@ class Prompted(Settings):
     sees_images: bool = False
 
     prompt_folder: ClassVar[str]
+    """A folder under agents/prompts, or an absolute path."""
 
     def model_post_init(self, _: Any) -> None:
         self.prompts = load_prompts(Path(__file__).parent / "prompts" / self.prompt_folder, self.prompts)

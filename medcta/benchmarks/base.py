@@ -40,6 +40,8 @@ class Benchmark(Settings, Generic[T, E]):
 
     episode_type: ClassVar[type[Episode]]
     may_change: ClassVar[frozenset[str]] = frozenset({"abbr", "path", "limit"})
+    play_only: ClassVar[frozenset[str]] = frozenset()
+    """The keys that decide the replies, but that scoring does not use. `--mode eval` does not check them."""
     helpers: ClassVar[Mapping[str, str]] = {}
     """Conditions of play that name a helper model, with its role. It can change until it has answered."""
 

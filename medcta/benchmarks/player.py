@@ -12,8 +12,8 @@ from medcta.judge import Judge
 from medcta.llms.client import Endpoints
 from medcta.llms.spec import ModelSpec
 from medcta.store.ledger import Key, Ledger, request_key
-from medcta.store.results import Usage
 from medcta.store.run import RunFolder
+from medcta.store.usage import Usage
 from medcta.types import LLM, Reply, Request
 
 

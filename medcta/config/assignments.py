@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
-from medcta.config.schema import known_keys, listed
-from medcta.settings import Name, Settings, refuse_unknown, suggest
+from medcta.config.schema import known_keys
+from medcta.settings import Name, Settings, listed, refuse_unknown, suggest
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from medcta.config.schema import listed
 from medcta.llms.spec import parse_model
-from medcta.settings import resolve
+from medcta.settings import listed, resolve
 
 DATASET_DEFAULTS = ("tool_server",)
 """Dataset keys that a config can also give once, at its top level."""

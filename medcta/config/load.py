@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from medcta.benchmarks import Benchmark
+from medcta.compat.configs.opencompass import TOP_LEVEL_KEYS, translate
 from medcta.config.assignments import find_assignments
 from medcta.config.flags import DATASET_DEFAULTS, Flags, apply_flags, keys_of
-from medcta.config.original import TOP_LEVEL_KEYS, translate
-from medcta.config.schema import RunConfig, known_keys, listed
+from medcta.config.schema import RunConfig, known_keys
 from medcta.config.source import find_config, read_config
 from medcta.errors import InputError
 from medcta.files import digest, read_bytes
@@ -19,7 +19,7 @@ from medcta.llms.provider import RemoteProvider
 from medcta.llms.scripted import Recorded
 from medcta.llms.spec import ModelSpec
 from medcta.runners.plan import Dataset, Pair, Plan
-from medcta.settings import describe, naming
+from medcta.settings import describe, listed, naming
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,9 @@ def load_config(flags: Flags) -> RunConfig:
         variables = known_keys(
             variables, {*RunConfig.model_fields, *DATASET_DEFAULTS, *TOP_LEVEL_KEYS}, nested
         )
-        config = RunConfig.model_validate(apply_flags(translate(variables, flags), flags))
+        replaced = ["models"] * bool(flags.models or flags.episodes_from) + ["judge"] * bool(flags.judges)
+        variables = translate(variables, flags.dataset_keys, replaced)
+        config = RunConfig.model_validate(apply_flags(variables, flags))
     config._assigned = assigned
     return config
 

@@ -12,17 +12,13 @@ from medcta.benchmarks import Benchmark
 from medcta.files import contents
 from medcta.llms.spec import ModelSpec
 from medcta.runners.slurm_settings import SlurmSettings
-from medcta.settings import Settings, build, naming
+from medcta.settings import Settings, build, listed, naming
 
 if TYPE_CHECKING:
     from medcta.config.assignments import AssignmentConfig
 
 MAX_REPEATS = 1000
 _OWN_VARIABLE = "(Start a variable of your own with _)"
-
-
-def listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _build_benchmark(entry: Any) -> Any:

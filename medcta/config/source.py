@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
 
-from medcta.config.original import PACKAGES
+from medcta.compat.configs.opencompass import PACKAGES
 from medcta.errors import InputError
 from medcta.files import MAX_DEPTH, contents, parse_json, read_text, shipped, too_deep
 from medcta.settings import resolve, scrub, suggest

@@ -1,24 +1,20 @@
 """Asking a judge for JSON of a known shape, once per question."""
 
-import contextlib
 import functools
-import itertools
-import json
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
 from medcta.errors import Unscored
 from medcta.files import digest
+from medcta.judge.reading import read_verdict
 from medcta.parallel import together
 from medcta.store.ledger import Ledger
 from medcta.types import LLM, Message, Reply, Request, Score
 
 V = TypeVar("V", bound=BaseModel)
 ATTEMPTS = 3
-_MAX_CANDIDATES = 200
 
 
 def _not_boolean(value: Any) -> Any:
@@ -73,24 +69,6 @@ class Judge:
             f"judge {self.name} gave no usable verdict in {ATTEMPTS} tries ({problem}); "
             f"the last reply was {reply.text[:300]!r}{cut}"
         )
-
-
-def read_verdict(text: str, shape: type[V]) -> V:
-    """The last JSON object of the right shape: a judge may quote others before it gives its own."""
-    decoder, found, resume_at = json.JSONDecoder(strict=False), [], 0
-    for opening in itertools.islice(re.finditer(r'\{\s*"', text), _MAX_CANDIDATES):
-        if opening.start() >= resume_at:
-            with contextlib.suppress(ValueError, RecursionError):
-                value, resume_at = decoder.raw_decode(text, opening.start())
-                found.append(value)
-    meant = [value for value in found if value.keys() & shape.model_fields.keys()]
-    if not meant:
-        raise ValueError(f"it holds no complete JSON object with {', '.join(shape.model_fields)}")
-    try:
-        return shape.model_validate_json(json.dumps(meant[-1], ensure_ascii=False).encode(errors="replace"))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
 
 
 async def gather_scores(pending: Mapping[str, Awaitable[Score]]) -> dict[str, Score]:

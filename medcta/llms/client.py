@@ -29,8 +29,12 @@ class Client:
         self.spec, self.caller, self._endpoints = spec, caller, endpoints
         self._noted: set[str] = set()
 
+    def as_sent(self, request: Request) -> Request:
+        """The request that the provider gets in place of this one. Transcripts record it."""
+        return _fold_system(request) if self.spec.fold_system else request
+
     async def chat(self, request: Request) -> Reply:
-        request = _fold_system(request) if self.spec.fold_system else request
+        request = self.as_sent(request)
         if isinstance(self.spec.provider, Provider):
             self.spec.provider.connect()
         reply = await self.caller.call(lambda: self._send(request))

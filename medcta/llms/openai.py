@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
@@ -86,7 +87,7 @@ class OpenAI(RemoteProvider):
         return self._client
 
     def _body(self, request: Request, capped: bool) -> dict[str, Any]:
-        body: dict[str, Any] = {"model": self.path, "messages": [_wire(m) for m in request.messages]}
+        body: dict[str, Any] = {"model": self.path, "messages": chat_messages(request.messages)}
         if self.temperature is not None:
             body["temperature"] = self.temperature
         if self.max_tokens and capped:
@@ -103,6 +104,11 @@ class OpenAI(RemoteProvider):
             schema = {"name": "verdict", "schema": request.json_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return {name: value for name, value in (body | self.extra_body).items() if name not in self._rejected}
+
+
+def chat_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """A conversation exactly as Chat Completions is sent it. Exported transcripts use this form too."""
+    return [_wire(message) for message in messages]
 
 
 def _wire(message: Message) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from typing import Any
 from medcta.report import cells, sections, stats, usage
 from medcta.report.board import Board, Sheet, coverage
 from medcta.report.thumbnails import thumbnails
-from medcta.store.results import EpisodeResult, Result, Usage
+from medcta.store.results import EpisodeResult, Result
+from medcta.store.usage import Usage
 
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = ("parts.js", "scores.js", "breakdowns.js", "tasks.js", "main.js")

@@ -6,8 +6,8 @@ from medcta.report import cells, sections, usage
 from medcta.report.board import Board, Sheet, coverage, labels
 from medcta.report.page import render_page
 from medcta.report.tables import Table, as_csv, as_markdown, as_text
-from medcta.store.results import Usage
 from medcta.store.run import RunFolder, ScoredRun
+from medcta.store.usage import Usage
 
 MAX_TERMINAL_MODELS = 4
 """With more, the terminal shows the headline metrics only. The files always show all."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from medcta.report.board import Board
 from medcta.report.cells import NOT_APPLICABLE
 from medcta.report.tables import Table
-from medcta.store.results import Usage
+from medcta.store.usage import Usage
 
 _TROUBLES = {
     "truncated": "cut off at the output limit; raise max_tokens",

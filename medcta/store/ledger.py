@@ -8,7 +8,7 @@ from typing import Any
 
 from medcta.files import digest
 from medcta.store.journal import Journal
-from medcta.store.results import Usage
+from medcta.store.usage import Usage
 from medcta.types import Reply, Request
 
 Key = tuple[str, int]

@@ -20,7 +20,8 @@ from medcta.files import read_bytes, read_json, write_atomic
 from medcta.settings import naming
 from medcta.store.journal import Journal, file_name, storing
 from medcta.store.ledger import Ledger
-from medcta.store.results import DatasetInfo, Result, Usage
+from medcta.store.results import DatasetInfo, EpisodeResult, Result
+from medcta.store.usage import Usage
 
 FORMAT_VERSION = 1
 RUN_NAME = "%Y%m%d_%H%M%S"
@@ -166,6 +167,11 @@ class RunFolder:
             [self._read(Result, self._result_path(*pair, baseline=False)) for pair in scored],
             [self._read(Result, self._result_path(*pair, baseline=True)) for pair in baselines],
         )
+
+    def episodes(self, result: Result) -> Iterator[EpisodeResult]:
+        """A result's episodes one by one, with the entries and details that `load` leaves out."""
+        path = self._result_path(result.model, result.dataset, result.role in ("floor", "ceiling"))
+        yield from self._read(Result, path).episodes
 
     def _root(self, baseline: bool) -> Path:
         return self.path / "baselines" if baseline else self.path

@@ -45,7 +45,8 @@ class ToolServer(Settings):
         names = [function_spec(function).name for function in self.functions]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"functions: two are named {repeated[0]}")
-        self.prompts = load_prompts(Path(__file__).parent / "prompts", self.prompts)
+        if not self.url:
+            self.prompts = load_prompts(Path(__file__).parent / "prompts", self.prompts)
 
 
 class Toolkit(contextlib.AsyncExitStack):

@@ -81,6 +81,7 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | {
         *("data_file", "func_file", "fhir_api_base", "fhir_headers", "records", "seed", "refsol")
     }
+    play_only: ClassVar[frozenset[str]] = frozenset({"agent", "prompts", "max_round", "max_response_chars"})
     _tasks: Sequence[EhrTask] = PrivateAttr(default=())
     _task_file: Path | None = PrivateAttr(default=None)
     _functions: Sequence[Function] = PrivateAttr(default=())

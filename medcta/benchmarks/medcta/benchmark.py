@@ -61,6 +61,7 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
         "test_range",
         "judge_prompts",
     }
+    play_only: ClassVar[frozenset[str]] = frozenset({"agent"})
     _tasks: Sequence[MedCTATask] = PrivateAttr(default=())
     _tools: Tools | None = PrivateAttr(default=None)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from medcta.agents import Move
-from medcta.agents.original_steps import Paths, write_dialogs, write_step
 from medcta.benchmarks.medcta.benchmark import MedCTA
 from medcta.benchmarks.medcta.rollout_scores import played_moves
 from medcta.benchmarks.medcta.tasks import MedCTAEpisode, MedCTATask, Offer
+from medcta.compat.agents.original_steps import Paths, write_dialogs, write_step
 from medcta.errors import InputError
 from medcta.files import write_atomic
 from medcta.settings import naming

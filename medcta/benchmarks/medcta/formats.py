@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, Json, TypeAdapter
 
 from medcta.agents import Call, Move, Observation, Turn
-from medcta.agents.original_steps import result_text
 from medcta.benchmarks.medcta.tasks import AnswerKey, MedCTATask
+from medcta.compat.agents.original_steps import result_text
 from medcta.settings import naming
 from medcta.types import Parameter, Record, ToolSpec
 

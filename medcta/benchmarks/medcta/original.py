@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from medcta.agents import Move
-from medcta.agents.original_steps import (
+from medcta.benchmarks.medcta.tasks import MedCTAEpisode, MedCTATask
+from medcta.compat.agents.original_steps import (
     Paths,
     Step,
     parse_steps,
     read_turns,
     result_text,
 )
-from medcta.benchmarks.medcta.tasks import MedCTAEpisode, MedCTATask
 from medcta.errors import InputError
 from medcta.files import read_json
 from medcta.settings import naming

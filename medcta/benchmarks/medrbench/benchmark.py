@@ -51,6 +51,7 @@ class MedRBench(Benchmark[Case, Consultation]):
     episode_type: ClassVar[type[Consultation]] = Consultation
     # The keeper is held to the conditions of play instead, since scoring does not need it.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | _SCORING_KEYS | {"keeper"}
+    play_only: ClassVar[frozenset[str]] = frozenset({"prompts"})
     helpers: ClassVar[Mapping[str, str]] = {"record keeper": "keeper"}
     _cases: Mapping[Kind, Sequence[Case]] = PrivateAttr(default_factory=dict)
     _keeper: Keeper | None = PrivateAttr(default=None)

@@ -8,11 +8,11 @@ from lagent.actions import ActionExecutor, BaseAction
 from lagent.schema import ActionReturn, ActionStatusCode
 
 from medcta.agents.bridge import Bridge
-from medcta.agents.contract import Observation, Problem, Toolbox, Turn
+from medcta.agents.contract import Problem, Toolbox, Turn
 from medcta.agents.moves import Call, Move, check_call, load_object
 from medcta.files import storable
 from medcta.settings import build
-from medcta.types import ToolSpec
+from medcta.types import Observation, ToolSpec
 
 _TYPES = {"int": "NUMBER", "float": "FLOAT", "bool": "BOOLEAN"}
 

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from medcta.agents.contract import Observation, Turn
+from medcta.agents.contract import Turn
 from medcta.agents.moves import INVALID_ACTION, NO_ACTION, Call, Move
-from medcta.types import Record, Reply
+from medcta.types import Observation, Record, Reply
 
 _ELSEWHERE = "$PWD/"
 _REBUILT = "rebuilt from a parsed step"

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from medcta.agents import Lagent
 from medcta.agents.choice import agent_named
-from medcta.agents.original import OriginalAgent, OwnModel, is_original_agent
+from medcta.compat.agents.lagent import Lagent
+from medcta.compat.agents.original import OriginalAgent, OwnModel, is_original_agent
 from medcta.llms.spec import PROVIDERS, ModelSpec
 from medcta.settings import hide_secrets, naming, resolve
 

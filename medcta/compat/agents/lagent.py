@@ -1,6 +1,7 @@
 """The paper's agent: lagent's own ReAct prompt, parser and loop."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
@@ -14,7 +15,7 @@ from medcta.settings import naming, require
 from medcta.types import LLM
 
 if TYPE_CHECKING:
-    from medcta.agents.lagent_session import Session
+    from medcta.compat.agents.lagent_session import Session
 
 
 class Lagent(Prompted):
@@ -27,7 +28,7 @@ class Lagent(Prompted):
     arguments: dict[str, Any] = Field(default_factory=dict)
     """Further arguments of `agent_type`."""
 
-    prompt_folder: ClassVar[str] = "lagent"
+    prompt_folder: ClassVar[str] = str(Path(__file__).parent / "prompts" / "lagent")
 
     def check(self) -> None:
         try:
@@ -51,7 +52,7 @@ class Lagent(Prompted):
         return await bridge.run(lambda: session.solve(question.content))
 
     def _session(self, bridge: Any, problem: Problem, toolbox: Toolbox | None = None) -> "Session":
-        from medcta.agents.lagent_session import Session
+        from medcta.compat.agents.lagent_session import Session
 
         entry = {"type": self.agent_type, "max_turn": self.max_turn, **self.arguments}
         return Session(entry, self.protocol, bridge, problem, toolbox)

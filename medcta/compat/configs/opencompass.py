@@ -1,14 +1,12 @@
-"""The original's vocabulary, turned into ours. Its models' part is in original_models.py."""
+"""The original's vocabulary, turned into ours. Its models' part is in opencompass_models.py."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from medcta.config.flags import Flags
-from medcta.config.original_models import Entry, Unused, class_name, translate_model
-from medcta.config.schema import listed
-from medcta.settings import naming, refuse_unknown
+from medcta.compat.configs.opencompass_models import Entry, Unused, class_name, translate_model
+from medcta.settings import listed, naming, refuse_unknown
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +21,26 @@ _UNUSED_EVAL = ("pred_role", "pred_postprocessor", "dataset_postprocessor", "num
 _SLURM_KEYS = ("max_task_size", "max_num_workers", "partition", "quotatype", "qos", "retry")
 
 
-def translate(variables: Mapping[str, Any], flags: Flags) -> dict[str, Any]:
-    """The same config in our keys. What is in our keys already passes through."""
+def translate(
+    variables: Mapping[str, Any], dataset_keys: Mapping[str, Any], replaced: Collection[str] = ()
+) -> dict[str, Any]:
+    """The same config in our keys. What is in our keys already passes through.
+
+    `dataset_keys` are those that flags set, and `replaced` has "models" or "judge" if flags replace them.
+    """
     config, unused = dict(variables), Unused()
     models = listed(config.get("models"))
-    for key, replaced in (("models", flags.models or flags.episodes_from), ("judge", flags.judges)):
+    for key in ("models", "judge"):
         entries = []
-        for index, entry in enumerate([] if replaced else listed(config.get(key))):
+        for index, entry in enumerate([] if key in replaced else listed(config.get(key))):
             with naming(f"{key}[{index}]", ValueError):
-                entries.append(translate_model(entry, flags.dataset_keys.get("agent"), unused))
+                entries.append(translate_model(entry, dataset_keys.get("agent"), unused))
         config[key] = entries
     if "datasets" in config:
         entries = []
         for index, entry in enumerate(listed(config["datasets"])):
             with naming(f"datasets[{index}]", ValueError):
-                entries.append(_with_tools(_dataset(entry, unused), models, flags))
+                entries.append(_with_tools(_dataset(entry, unused), models, dataset_keys))
         config["datasets"] = entries
     if isinstance(infer := config.pop("infer", None), Mapping):
         with naming("infer", ValueError):
@@ -98,7 +101,7 @@ def _mode(section: Entry, part: str, cls: str, key: str, unused: Unused) -> Any:
     return given.get(key)
 
 
-def _with_tools(entry: Any, models: list[Any], flags: Flags) -> Any:
+def _with_tools(entry: Any, models: list[Any], dataset_keys: Mapping[str, Any]) -> Any:
     """The original gives each model its tools. Here they are the dataset's, so that scores compare."""
     if not isinstance(entry, Mapping) or entry.get("mode") not in ("every", "every_with_gt"):
         return entry
@@ -109,14 +112,14 @@ def _with_tools(entry: Any, models: list[Any], flags: Flags) -> Any:
 
     tools = {}
     if entry["mode"] == "every" and (servers := given("tool_server")):
-        if len(servers) > 1 and "tool_server" not in {**entry, **flags.dataset_keys}:
+        if len(servers) > 1 and "tool_server" not in {**entry, **dataset_keys}:
             raise ValueError(
                 f"the models name {len(servers)} different tool servers, and a dataset has one; "
                 "choose it with --tool-server"
             )
         tools["tool_server"] = servers[0]
     # With --data, the config's own data folder need not be there.
-    files = [f for f in given("tool_meta") if "path" not in flags.dataset_keys or Path(str(f)).is_file()]
+    files = [f for f in given("tool_meta") if "path" not in dataset_keys or Path(str(f)).is_file()]
     if len(files) > 1:
         log.warning("the models name %d tool_meta files; all will use %s", len(files), files[0])
     return tools | ({"tool_meta": files[0]} if files else {}) | dict(entry)

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr
 
 from medcta.agents.bridge import Bridge
 from medcta.agents.contract import Problem, Toolbox, Turn
-from medcta.agents.original_steps import Paths, parse_steps, read_turns, write_dialogs
+from medcta.compat.agents.original_steps import Paths, parse_steps, read_turns, write_dialogs
 from medcta.errors import Unscored
 from medcta.llms.spec import Concurrency
 from medcta.settings import Settings, naming, resolve, scrub
@@ -22,6 +22,14 @@ _ROLES = {"HUMAN": "user", "BOT": "assistant", "SYSTEM": "system"}
 def is_original_agent(cls: Any) -> bool:
     chat = getattr(cls, "chat", None)
     return hasattr(cls, "next_step") or (callable(chat) and "resources" in inspect.signature(chat).parameters)
+
+
+def adapt_entry(entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An agent's config entry. If its class is in the original's style, it is wrapped in `OriginalAgent`."""
+    if not is_original_agent(resolve(entry.get("type"))):
+        return entry
+    arguments = {key: value for key, value in entry.items() if key != "type"}
+    return {"type": OriginalAgent, "agent_type": entry["type"], "arguments": arguments}
 
 
 class _Player(LLM, Protocol):

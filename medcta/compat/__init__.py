@@ -1,0 +1,1 @@
+"""What serves only OpenCompass, lagent and AgentBench: their agents and their configs."""

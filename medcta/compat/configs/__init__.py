@@ -1,0 +1,1 @@
+"""Configs written for OpenCompass or AgentBench, translated into our keys."""

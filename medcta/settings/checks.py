@@ -1,0 +1,90 @@
+"""Checking what a user gave, with messages that name the cause."""
+
+import contextlib
+import difflib
+import importlib.util
+from collections.abc import Collection, Iterator
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, ValidationError
+
+from medcta.errors import InputError
+from medcta.settings.secrets import SECRET_NAME
+
+
+def listed(value: Any) -> list[Any]:
+    """A key that takes one value or several, as a list."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def refuse_unknown(given: Collection[str], known: Collection[str], noun: str = "key") -> None:
+    for name in given:
+        if name not in known:
+            raise ValueError(f"unknown {noun} {name!r}; {suggest(name, known)}")
+
+
+def suggest(name: str, known: Collection[str]) -> str:
+    spellings = {option.lower(): option for option in known}
+    if close := difflib.get_close_matches(str(name).lower(), spellings, n=1):
+        return f"did you mean {spellings[close[0]]!r}?"
+    return f"the choices are {', '.join(sorted(known))}" if known else "there are none to choose from"
+
+
+@contextlib.contextmanager
+def naming(where: str, as_error: type[Exception] = InputError) -> Iterator[None]:
+    """Report a failed validation as bad input, naming the place and the field."""
+    try:
+        yield
+    except ValidationError as error:
+        problems = [
+            ": ".join(filter(None, (_field(e["loc"]), e["msg"].removeprefix("Value error, "))))
+            for e in error.errors()[:5]
+        ]
+        raise as_error(f"{where}: {'; '.join(problems)}") from error
+    except (ValueError, InputError) as error:
+        raise as_error(f"{where}: {error}") from error
+
+
+def _field(location: tuple[int | str, ...]) -> str:
+    parts = (f"[{p}]" if isinstance(p, int) else f".{p}" for p in location if "[" not in str(p))
+    return "".join(parts).lstrip(".")
+
+
+def require(extra: str, *modules: str, purpose: str) -> None:
+    """Refuse to go on unless an extra's modules are installed. Nothing is imported."""
+    for module in modules:
+        try:
+            found = importlib.util.find_spec(module)
+        except ModuleNotFoundError:
+            found = None
+        if found is None:
+            raise InputError(
+                f"{purpose} needs the {extra!r} extra ({module} is missing). Install medcta again with it: "
+                f"pip install '.[{extra}]' in its checkout, or add [{extra}] to the wheel or git URL's name"
+            )
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if (
+        parts.username
+        or parts.password
+        or any(SECRET_NAME.search(p.partition("=")[0]) for p in parts.query.split("&"))
+    ):
+        raise ValueError("a URL is written to logs, so it cannot hold a password or key")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{url!r} is not an http:// or https:// URL")
+    return url
+
+
+def _check_name(name: str) -> str:
+    if not name.strip(". ") or len(name.encode()) > 80 or not name.isprintable():
+        raise ValueError(f"{name!r} cannot name a folder: use 1 to 80 printable characters")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_check_url)]
+
+
+Name = Annotated[str, AfterValidator(_check_name)]

@@ -1,0 +1,64 @@
+"""Tasks, episodes and their scores."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from medcta.types.record import Record
+from medcta.types.views import Entry
+
+
+class Task(Record):
+    """One item of a dataset. Every field but `slices` and the excluded ones enters the data hash."""
+
+    id: str
+    slices: dict[str, list[str]] = Field(default_factory=dict)
+    """Groups to report this task under, such as {"modality": ["CT"]}."""
+
+
+class Episode(Record):
+    """All that one play of one task leaves behind for scoring. It keeps replies raw."""
+
+
+class Score(Record):
+    """One task's part of a metric, which is the sum of `value` over the sum of `total`."""
+
+    value: float = 0
+    total: float = 1
+    """Zero where the metric does not apply to the task."""
+    reason: str = ""
+    scored: bool = True
+    """False when the infrastructure failed; `reason` then says how."""
+    causes: dict[str, float] = Field(default_factory=dict)
+    """On a corrected score, how much of its difference from the published one each cause explains."""
+    details: tuple[Entry, ...] = ()
+    """Verdicts on the parts of the episode."""
+    votes: dict[str, float] = Field(default_factory=dict)
+    """Each judge's own value / total, where a jury scored."""
+
+    @staticmethod
+    def unscored(reason: str) -> "Score":
+        return Score(total=0, scored=False, reason=reason)
+
+
+class Metric(Record):
+    name: str
+    description: str = ""
+    kind: Literal["share", "count", "difference"] = "share"
+    """A share is shown as a percentage, a count as a sum, and a difference is that of `between`."""
+    between: tuple[str, str] | None = None
+    """Two shares, of this dataset or of another with the same data. The engine subtracts them."""
+    judged: bool = False
+    headline: bool = False
+    """Whether it is a column of the leaderboard."""
+    better: Literal["higher", "lower", "neither"] = "higher"
+
+
+class Finding(Record):
+    """Something that makes a task unwinnable or gameable."""
+
+    check: str
+    """The kind of finding, such as "answer key"."""
+    task: str | None
+    """None where it concerns the dataset as a whole."""
+    message: str
