@@ -1,0 +1,8 @@
+"""Outside agents: a program or a Python function with a loop of its own, whose model calls go through us."""
+
+from medcta.agents.outside.agent import Ending, OutsideAgent
+from medcta.agents.outside.choice import outside_agent
+from medcta.agents.outside.function import PythonFunction
+from medcta.agents.outside.program import Program
+
+__all__ = ["Ending", "OutsideAgent", "Program", "PythonFunction", "outside_agent"]
