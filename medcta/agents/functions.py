@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -12,8 +12,7 @@ from medcta.agents.contract import Problem, Turn
 from medcta.agents.moves import load_object
 from medcta.agents.prompted import Prompted
 from medcta.prompts import render
-from medcta.tools.specs import JSON_TYPES
-from medcta.types import LLM, Function, FunctionCall, Message, Reply, Request, ToolSpec
+from medcta.types import LLM, FunctionCall, Message, Reply, Request
 
 
 class FunctionCalling(Prompted):
@@ -28,7 +27,7 @@ class FunctionCalling(Prompted):
         if last:  # some servers refuse a user message straight after a tool's
             closing = f"{messages[-1].content}\n\n{render(self.prompts['last'])}"
             messages[-1] = replace(messages[-1], content=closing)
-        functions = tuple(map(_declare, problem.tools.values()))
+        functions = tuple(tool.as_function() for tool in problem.tools.values())
         return Turn(
             reply=await llm.chat(Request(tuple(messages), functions, may_call=not last)), protocol="functions"
         )
@@ -67,14 +66,3 @@ def _exchange(turn: Turn, problem: Problem, number: int) -> list[Message]:
         said,
         *(Message("tool", text, call_id=call.id) for call, text in zip(said.calls, results, strict=False)),
     ]
-
-
-def _declare(tool: ToolSpec) -> Function:
-    properties: dict[str, Any] = {}
-    for parameter in tool.inputs:
-        about = parameter.description or ("The path of an image file." if parameter.type == "image" else None)
-        properties[parameter.name] = {"type": JSON_TYPES.get(parameter.type, "string")}
-        properties[parameter.name] |= {"description": about} if about else {}
-    required = [parameter.name for parameter in tool.inputs if not parameter.optional]
-    schema = {"type": "object", "properties": properties, "required": required}
-    return Function(name=tool.name, description=tool.description, parameters=schema)

@@ -1,5 +1,6 @@
 """What a reply amounts to, and whether its calls fit their tools."""
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -48,22 +49,24 @@ def check_call(
     files: Collection[str],
     waived: Collection[str] = (),
 ) -> Call:
-    """Hold a call to the published rules. `waived` arguments are not required."""
+    """Hold a call to its tool's schema, or else to the published rules, which then spare `waived` ones."""
     if name not in tools:
         error = f"There is no tool named {name[:100]!r}. The tools are: {', '.join(tools)}."
         return Call(name=INVALID_ACTION, arguments={"text": raw}, error=error)
     if arguments is None:
         return Call(name=name, arguments=raw, error="The arguments are not one valid JSON object.")
     inputs = {parameter.name: parameter for parameter in tools[name].inputs}
+    if (schema := tools[name].json_schema) is not None:
+        fault = _schema_fault(arguments, schema) or _file_fault(arguments, tools[name], files)
+        return Call(name=name, arguments=arguments, error=fault)
     if unknown := [key[:100] for key in arguments if key not in inputs]:
         error = f"{name} has no argument {unknown[0]!r}. Its arguments are: {', '.join(inputs)}."
         return Call(name=name, arguments=raw, error=error)
     if missing := [k for k, p in inputs.items() if not p.optional and k not in arguments and k not in waived]:
         return Call(name=name, arguments=raw, error=f"{name} needs the argument {missing[0]!r}.")
     for key, value in arguments.items():
-        if inputs[key].type == "image" and not (isinstance(value, str) and value in files):
-            error = f"{key} must be the path of one of the task's files: {', '.join(files)}."
-            return Call(name=name, arguments=arguments, error=error)
+        if fault := _file_fault({key: value}, tools[name], files):
+            return Call(name=name, arguments=arguments, error=fault)
         try:
             convert(value, inputs[key].type)
         except (ValueError, TypeError, OverflowError):
@@ -75,4 +78,33 @@ def convert(value: Any, kind: str) -> Any:
     """An argument as its tool receives it. As in the original, anything can be made text."""
     if kind == "bool":
         return value.strip().lower() == "true" if isinstance(value, str) else bool(value)
-    return _CONVERTERS.get(kind, str)(value)
+    if kind in _CONVERTERS:
+        return _CONVERTERS[kind](value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def tool_arguments(arguments: Mapping[str, Any], tool: ToolSpec) -> dict[str, Any]:
+    """A checked call's arguments as its tool receives them. Without a schema, null means left out."""
+    if tool.json_schema is not None:
+        return dict(arguments)
+    kinds = {parameter.name: parameter.type for parameter in tool.inputs}
+    return {key: convert(value, kinds[key]) for key, value in arguments.items() if value is not None}
+
+
+def _file_fault(arguments: Mapping[str, Any], tool: ToolSpec, files: Collection[str]) -> str | None:
+    for key in (p.name for p in tool.inputs if p.type == "image" and p.name in arguments):
+        if not (isinstance(arguments[key], str) and arguments[key] in files):
+            return f"{key} must be the path of one of the task's files: {', '.join(files)}."
+    return None
+
+
+def _schema_fault(arguments: dict[str, Any], schema: dict[str, Any]) -> str | None:
+    import jsonschema
+    import referencing
+
+    # With a registry of its own, the validator fetches no URL that a schema refers to.
+    validator = jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+    if (error := jsonschema.exceptions.best_match(validator.iter_errors(arguments))) is None:
+        return None
+    where = ".".join(map(str, error.absolute_path)) or "The arguments"
+    return f"{where[:100]}: {error.message[:300]}."

@@ -51,6 +51,8 @@ class Metric(Record):
     judged: bool = False
     headline: bool = False
     """Whether it is a column of the leaderboard."""
+    primary: bool = False
+    """Whether it stands for its dataset where only one score is shown. By default the first headline does."""
     better: Literal["higher", "lower", "neither"] = "higher"
 
 

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from medcta.agents import Call, Observation, Problem
-from medcta.agents.moves import convert
+from medcta.agents.moves import tool_arguments
 from medcta.benchmarks.medcta.arguments import same_call
 from medcta.benchmarks.medcta.tasks import MedCTATask
 from medcta.benchmarks.player import Player
@@ -49,10 +49,15 @@ async def call_tool(
 ) -> Observation:
     if call.error or isinstance(call.arguments, str):
         return Observation(text=call.error or "The arguments are not a JSON object.", error=True)
-    kinds = {parameter.name: parameter.type for parameter in problem.tools[call.name].inputs}
+    tool = problem.tools[call.name]
+    arguments = tool_arguments(call.arguments, tool)
+    if missing := [p.name for p in tool.inputs if not p.optional and p.name not in arguments]:
+        return Observation(text=f"{call.name} needs a value for {missing[0]!r}, not null.", error=True)
     # `check_call` has made sure that an image argument names one of the task's own files.
-    arguments = {
-        k: task.root / v if kinds[k] == "image" else convert(v, kinds[k]) for k, v in call.arguments.items()
+    arguments |= {
+        p.name: task.root / arguments[p.name]
+        for p in tool.inputs
+        if p.type == "image" and p.name in arguments
     }
     stored = await player.remember(
         [call.name, call.arguments], functools.partial(_run, tools, call.name, arguments)
