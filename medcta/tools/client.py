@@ -1,7 +1,9 @@
 """Calling a server in AgentLego's wire format."""
 
+import asyncio
 import contextlib
-import hashlib
+import functools
+import io
 import json
 import re
 from collections.abc import AsyncIterator, Collection, Mapping
@@ -12,15 +14,19 @@ from urllib.parse import quote, urlsplit
 import aiohttp
 
 from medcta.errors import InputError, Outage, ToolError, Unscored
-from medcta.files import digest, read_bytes
+from medcta.files import accessing, digest
 from medcta.llms.pacing import Caller
+from medcta.parallel import in_thread
 from medcta.settings import naming, scrub
 from medcta.store.ledger import Ledger
-from medcta.tools.images import MAX_IMAGE_BYTES
+from medcta.tools.images import file_hash, load_for_tool
 from medcta.tools.openapi import Listed, read_document
 from medcta.tools.specs import FIVE_TOOLS
 from medcta.tools.web import Answer, exchange, open_session
 from medcta.types import ToolSpec
+
+MAX_UPLOADING_BYTES = 128 * 2**20
+"""How much of the images may be in calls at one time. Further calls wait, without reading theirs."""
 
 # AgentLego answers 400 with the repr of any exception, those of its own network and GPU included.
 _NOT_THE_CALLS_FAULT = re.compile(
@@ -47,6 +53,7 @@ class RemoteTools:
             caller,
             cache,
         )
+        self._uploading, self._upload_ended = 0, asyncio.Event()
 
     def backends(self, needed: Collection[str]) -> dict[str, str]:
         """What the server says is behind each tool. Raises `InputError` if one cannot be used."""
@@ -68,14 +75,11 @@ class RemoteTools:
         # The call fits the tool as its task defines it, so a misfit here is not the agent's doing.
         if misfit := self._misfit(name, arguments):
             raise Unscored(misfit)
-        with naming(name, Unscored):
-            fields = {
-                key: read_bytes(value, MAX_IMAGE_BYTES) if isinstance(value, Path) else scrub(str(value))
-                for key, value in arguments.items()
-            }
+        fields = {k: v if isinstance(v, Path) else scrub(str(v)) for k, v in arguments.items()}
         if self._cache is None or name not in FIVE_TOOLS:  # another tool may have state, or effects
             return await self._post(name, fields)
-        asked = {k: hashlib.sha256(v).hexdigest() if isinstance(v, bytes) else v for k, v in fields.items()}
+        with naming(name, Unscored):
+            asked = {k: await file_hash(v) if isinstance(v, Path) else v for k, v in fields.items()}
         key = digest([name, self._listed[name].backend, asked])
         return str(await self._cache.remember(key, lambda: self._post(name, fields)))
 
@@ -86,19 +90,46 @@ class RemoteTools:
         theirs = ", ".join(p.name for p in inputs)
         return f"{self._caller.name}: its {name} takes ({theirs}), but the tasks' takes ({', '.join(given)})"
 
-    async def _post(self, name: str, fields: Mapping[str, str | bytes]) -> str:
+    async def _post(self, name: str, fields: Mapping[str, str | Path]) -> str:
         async def send() -> str | Exception:
+            # Files are read only now, so that calls that wait for their turn hold no image.
             form = aiohttp.FormData()
             for key, value in fields.items():
-                form.add_field(key, value, filename=key if isinstance(value, bytes) else None)
+                if isinstance(value, Path):
+                    with naming(name, Unscored):
+                        data = await in_thread(functools.partial(load_for_tool, value))
+                    form.add_field(key, io.BytesIO(data), filename=key)
+                else:
+                    form.add_field(key, value)
             return _outcome(
                 name, await exchange(self._session, "POST", f"{self._url}/{quote(name)}", data=form)
             )
 
+        with naming(name, Unscored):
+            size = sum(_size(value) for value in fields.values() if isinstance(value, Path))
+        async with self._room_for(size):
+            outcome = await self._caller.call(send)
         # A tool's failure is raised out here: the server did answer, and its other tools may work.
-        if isinstance(outcome := await self._caller.call(send), Exception):
+        if isinstance(outcome, Exception):
             raise outcome
         return outcome
+
+    @contextlib.asynccontextmanager
+    async def _room_for(self, size: int) -> AsyncIterator[None]:
+        while self._uploading and self._uploading + size > MAX_UPLOADING_BYTES:
+            self._upload_ended.clear()
+            await self._upload_ended.wait()
+        self._uploading += size
+        try:
+            yield
+        finally:
+            self._uploading -= size
+            self._upload_ended.set()
+
+
+def _size(path: Path) -> int:
+    with accessing(path):
+        return path.stat().st_size
 
 
 def _outcome(name: str, answer: Answer) -> str | Exception:

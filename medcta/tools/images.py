@@ -1,14 +1,17 @@
 """Any of a dataset's images as upright 8-bit RGB, within stated limits."""
 
 import contextlib
+import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from medcta.errors import Unscored
 from medcta.files import read_bytes
+from medcta.parallel import together
 from medcta.settings import naming
+from medcta.tools.shared_work import OncePerFile
 from medcta.types import Image
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 # The tightest limits among the providers: 8,000 pixels a side, and 5 MB once in base64.
 MAX_SENT_SIDE = 8000
 MAX_SENT_BYTES = 3_700_000
+MAX_KEPT_BYTES = 128 * 2**20
+"""How much of the prepared images stays in memory, for the next model that needs them."""
 
 _ORIENTATION, _PHOTOMETRIC, _WHITE_IS_ZERO = 274, 262, 0  # TIFF's numbers
 
@@ -42,6 +47,27 @@ def load_for_model(path: Path) -> Image:
         return _for_model(picture, data)
 
 
+_prepared = OncePerFile(load_for_model, lambda image: len(image.data), MAX_KEPT_BYTES)
+
+
+async def load_images(paths: Iterable[Path]) -> tuple[Image, ...]:
+    """`load_for_model` for each file, off the event loop, and only once for all models and repeats."""
+    return tuple(await together(map(_prepared, paths)))
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(read_bytes(path, MAX_IMAGE_BYTES)).hexdigest()
+
+
+file_hash = OncePerFile(_sha256, len, 2**20)
+"""`await file_hash(path)` is the file's SHA-256. It raises `InputError` if the file cannot be read."""
+
+
+def load_for_tool(path: Path) -> bytes:
+    """What is uploaded to a tool server. Raises `InputError` if the file cannot be read."""
+    return read_bytes(path, MAX_IMAGE_BYTES)
+
+
 def upload_for_model(data: bytes) -> Image:
     """The same for a tool's argument. Raises `UnreadableImage`."""
     with naming("the image", UnreadableImage), _opened(data) as picture:
@@ -55,16 +81,25 @@ def decode(data: bytes) -> "Picture":
 
 
 def encode(picture: "Picture") -> Image:
-    """Lossless where that fits the providers' limits, and otherwise as large a JPEG as does."""
+    """A PNG if that fits the providers' limits, and otherwise the largest JPEG that does."""
     side, kind = min(max(picture.size), MAX_SENT_SIDE), "png"
+    picture.info = {}  # a colour profile or an orientation would describe the pixels as they were
     while True:
-        sized, buffer = picture.copy(), io.BytesIO()
-        sized.info = {}  # a colour profile or an orientation would describe the pixels as they were
+        sized = picture if side == max(picture.size) else picture.copy()
         sized.thumbnail((side, side))
-        sized.save(buffer, kind, quality=92, compress_level=3)
-        if buffer.tell() <= MAX_SENT_BYTES:
+        with contextlib.suppress(OverflowError):
+            sized.save(buffer := _SentBytes(), kind, quality=92, compress_level=3)
             return Image(buffer.getvalue(), f"image/{kind}")
         side, kind = side * 2 // 3 if kind == "jpeg" else side, "jpeg"
+
+
+class _SentBytes(io.BytesIO):
+    """Stops an encoder as soon as its output is too large to send."""
+
+    def write(self, data: Any, /) -> int:
+        if self.tell() + len(data) > MAX_SENT_BYTES:
+            raise OverflowError
+        return super().write(data)
 
 
 @contextlib.contextmanager
@@ -105,7 +140,7 @@ def _upright_rgb(picture: "Picture") -> "Picture":
     import PIL.ImageOps
 
     inverted = picture.format == "TIFF" and picture.getexif().get(_PHOTOMETRIC) == _WHITE_IS_ZERO
-    picture = PIL.ImageOps.exif_transpose(picture)
+    PIL.ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith(("I", "F")):
         picture = _stretched(picture, inverted)
     if picture.has_transparency_data:

@@ -1,4 +1,8 @@
+import asyncio
+import hashlib
 import io
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
@@ -6,8 +10,17 @@ import PIL.Image
 import pytest
 
 from medcta.errors import InputError
+from medcta.files import digest
+from medcta.llms.pacing import Caller, Gate
+from medcta.store.journal import Journal
+from medcta.store.ledger import Ledger
 from medcta.tools import images
-from medcta.tools.images import check_image, load_for_model
+from medcta.tools.client import connect
+from medcta.tools.contract import Tool
+from medcta.tools.images import check_image, load_for_model, load_images
+from medcta.tools.server import serving
+from medcta.tools.shared_work import OncePerFile
+from medcta.tools.specs import FIVE_TOOLS
 from tests.tools.support import BLUE, RED, saved, two_halves
 
 
@@ -107,3 +120,73 @@ def test_a_truncated_file_is_not_sent():
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match=r"cut\.png: is damaged"):
         load_for_model(path)
+
+
+def noisy(name, seed=0):
+    noise = numpy.random.default_rng(seed).integers(256, size=(200, 200, 3), dtype="uint8")
+    return saved(PIL.Image.fromarray(noise), name)
+
+
+def test_a_file_is_prepared_once_for_all_loops_and_again_when_it_changes():
+    paths = [noisy(f"{n}.tif", n) for n in range(3)]
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: asyncio.run(load_images(paths)), range(8))
+    assert first == tuple(map(load_for_model, paths))
+    assert all(a is b for other in others for a, b in zip(first, other, strict=True))
+    saved(two_halves(), paths[0])
+    assert asyncio.run(load_images(paths[:1])) == (load_for_model(paths[0]),) != first[:1]
+    paths[0].write_text("no image")
+    with pytest.raises(InputError, match=r"0\.tif: is not an image"):
+        asyncio.run(load_images(paths))
+
+
+def test_shared_work_keeps_to_its_budget_and_drops_what_nobody_waits_for():
+    paths, done, go = [noisy(f"{n}.png") for n in range(5)], [], threading.Event()
+
+    def work(path):
+        go.wait()
+        done.append(path.stem)
+        return path.stem
+
+    async def ask():
+        once = OncePerFile(work, len, budget=2)
+        calls = [asyncio.ensure_future(once(paths[n])) for n in (0, 1, 2, 0)]
+        await asyncio.sleep(0)  # the loop runs while both workers are held
+        for call in (calls[0], calls[2]):
+            call.cancel()
+        await asyncio.wait([calls[0], calls[2]])
+        go.set()
+        assert [await calls[1], await calls[3]] == ["1", "0"]
+        assert [await once(paths[n]) for n in (1, 3, 1, 0)] == ["1", "3", "1", "0"]
+
+    asyncio.run(ask())
+    assert sorted(done) == ["0", "0", "1", "3"]
+
+
+@pytest.mark.parametrize(("concurrency", "room"), [(1, 2**20), (8, 1000)])
+def test_tool_calls_hold_no_image_while_they_wait_and_keep_their_cache_keys(concurrency, room, monkeypatch):
+    monkeypatch.setattr("medcta.tools.client.MAX_UPLOADING_BYTES", room)
+    path, read, read_by_then = noisy("a.png"), [], []
+    monkeypatch.setattr("medcta.tools.client.load_for_tool", lambda path: read.append(path) or b"pixels")
+
+    async def region(image, bbox, attribute):
+        read_by_then.append(len(read))
+        return attribute
+
+    async def ask():
+        caller = Caller("the tool server", Gate(concurrency), retry=0, timeout=60)
+        cache = Ledger(Journal(Path("cache"), "tools"))
+        async with (
+            serving([Tool(FIVE_TOOLS[name], region, "eye")]) as url,
+            connect(url, caller, cache) as tools,
+        ):
+            await asyncio.gather(
+                *(tools.call(name, dict(image=path, bbox="b", attribute=a)) for a in "xyzxx")
+            )
+        cache.close()
+
+    name = "RegionAttributeDescription"
+    asyncio.run(ask())
+    assert read_by_then == [1, 2, 3] and len(read) == 3
+    asked = dict(image=hashlib.sha256(path.read_bytes()).hexdigest(), bbox="b", attribute="x")
+    assert digest([name, "eye", asked]) in next(Path("cache").iterdir()).read_text()
