@@ -11,7 +11,8 @@ from medcta.files import digest
 from medcta.judge import Judge
 from medcta.llms.client import Endpoints
 from medcta.llms.spec import ModelSpec
-from medcta.store.ledger import Key, Ledger, request_key
+from medcta.store.exchanges import Exchange, exchange, request_key
+from medcta.store.ledger import SCRIPT, Key, Ledger
 from medcta.store.run import RunFolder
 from medcta.store.usage import Usage
 from medcta.types import LLM, Reply, Request
@@ -33,7 +34,14 @@ class Player:
         agent: Any = None,
         scripted: bool = False,
         unpaid: bool = False,
+        model: str = "model",
+        budgeted: bool = False,
     ) -> None:
+        self.model = model
+        """The model's name in the run."""
+        self.budgeted = budgeted
+        """Whether the run has a budget, which only calls made through the player can be held to."""
+        self.labels: dict[str, str] = {}
         self.agent = agent
         """The agent that the model's config names, if any."""
         self.scripted = scripted
@@ -44,9 +52,16 @@ class Player:
         self._asked: Counter[str] = Counter()
 
     async def chat(self, request: Request) -> Reply:
-        if self.scripted:
-            return await self._llm.chat(request)
-        return await self.consult(self._llm, "model", request)
+        if not self.scripted:
+            return await self.consult(self._llm, "model", request)
+        asked = await exchange(self._llm, request)
+        if not self.unpaid:
+            self._ledger.add_reply(asked, SCRIPT, self._next(request_key(request)), self._key)
+        return asked.reply
+
+    def label(self, name: str, value: str) -> None:
+        """Show "name: value" beside the scores of this model on this dataset."""
+        self.labels[name] = value
 
     async def consult(
         self, llm: LLM, role: str, request: Request, fault: Callable[[Reply], str | None] | None = None
@@ -56,14 +71,16 @@ class Player:
         A reply in which `fault` finds one leaves the task unscored, and is asked for again on resume.
         """
 
-        async def ask() -> Reply:
-            reply = await llm.chat(request)
-            if fault and (reason := fault(reply)):
-                self._ledger.add_reply(reply, role, of=self._key)
-                raise Unscored(reason)
-            return reply
+        key = self._next(f"{role}:{request_key(request)}")
 
-        return await self._ledger.reply(self._next(f"{role}:{request_key(request)}"), ask, role, self._key)
+        async def ask() -> Exchange:
+            asked = await exchange(llm, request)
+            if fault and (reason := fault(asked.reply)):
+                self._ledger.add_reply(asked, role, key, self._key, usable=False)
+                raise Unscored(reason)
+            return asked
+
+        return await self._ledger.reply(key, ask, role, self._key)
 
     async def remember(self, question: Any, produce: Callable[[], Awaitable[Any]]) -> Any:
         """Call a tool or a server once. The question and the answer are JSON."""
@@ -81,7 +98,7 @@ class _Cached:
     role: str
 
     async def chat(self, request: Request) -> Reply:
-        return await self.ledger.reply(request_key(request), lambda: self.llm.chat(request), self.role)
+        return await self.ledger.reply(request_key(request), lambda: exchange(self.llm, request), self.role)
 
 
 class Services:

@@ -10,8 +10,9 @@ from medcta.errors import Unscored
 from medcta.files import digest
 from medcta.judge.reading import read_verdict
 from medcta.parallel import together
+from medcta.store.exchanges import Exchange, exchange
 from medcta.store.ledger import Ledger
-from medcta.types import LLM, Message, Reply, Request, Score
+from medcta.types import LLM, Message, Request, Score
 
 V = TypeVar("V", bound=BaseModel)
 ATTEMPTS = 3
@@ -37,17 +38,20 @@ class Judge:
     async def ask(self, prompt: str, shape: type[V], check: Callable[[V], None] | None = None) -> V:
         """The verdict, or `Unscored`. `check` raises `ValueError` to have a verdict asked for again."""
         key = digest([prompt, _schema(shape), self._sample])
-        reply = await self._ledger.reply(key, lambda: self._insist(prompt, shape, check), "judge")
+        reply = await self._ledger.reply(key, lambda: self._insist(key, prompt, shape, check), "judge")
         return read_verdict(reply.text, shape)
 
     async def rate(self, prompt: str) -> Score:
         rating = await self.ask(prompt, Rating)
         return Score(value=rating.score, reason=rating.reason)
 
-    async def _insist(self, prompt: str, shape: type[V], check: Callable[[V], None] | None) -> Reply:
+    async def _insist(
+        self, key: str, prompt: str, shape: type[V], check: Callable[[V], None] | None
+    ) -> Exchange:
         messages: tuple[Message, ...] = (Message("user", prompt),)
         for _ in range(ATTEMPTS):
-            reply = await self._llm.chat(Request(messages, json_schema=_schema(shape)))
+            asked = await exchange(self._llm, Request(messages, json_schema=_schema(shape)))
+            reply = asked.reply
             try:
                 if reply.finish == "length":  # any whole object in it may be one that it was quoting
                     raise ValueError("it was too long")
@@ -57,8 +61,8 @@ class Judge:
             except ValueError as error:
                 problem = str(error)
             else:
-                return reply
-            self._ledger.add_reply(reply, "judge")
+                return asked
+            self._ledger.add_reply(asked, "judge", key, usable=False)
             if reply.finish == "context_overflow":
                 raise Unscored(f"the question does not fit in the context of judge {self.name}")
             # At temperature 0 the same question would bring the same reply.

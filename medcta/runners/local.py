@@ -16,7 +16,8 @@ from medcta.runners.plan import Dataset, Pair, Plan, Shard
 from medcta.runners.progress import show_progress
 from medcta.runners.scoring import Scorer, explain
 from medcta.store.ledger import Key
-from medcta.store.results import EpisodeResult, Result
+from medcta.store.result_files import Packed
+from medcta.store.results import Result
 from medcta.store.run import RunFolder
 from medcta.types import Task
 
@@ -166,7 +167,7 @@ class _Sitting:
                 ledger.add_episode((task_id, 0), _dump(episode), {"replies": "recorded elsewhere"})
         scorer = Scorer(pair.dataset, () if pair.added else self.judges)
         scoring = asyncio.Semaphore(self._width(*self.plan.judges) if self.judges and not pair.added else 1)
-        results: dict[Key, EpisodeResult] = {}
+        results: dict[Key, Packed] = {}
         unplayed = dict(self._unplayed(pair))
         queue = iter(unplayed.items())
 
@@ -177,9 +178,9 @@ class _Sitting:
                 results[key] = scorer.unscored(key, problem)
             elif self.evaluate:
                 async with scoring:
-                    results[key] = await scorer.score(key, task, ledger.episodes[key])
+                    results[key] = await scorer.score(key, task, ledger)
                 problem = next(
-                    (score.reason for score in results[key].scores.values() if not score.scored), None
+                    (score.reason for score in results[key].brief.scores.values() if not score.scored), None
                 )
                 if problem is not None:
                     self.unjudged.setdefault(pair.names, set()).add(task.id)
@@ -218,16 +219,28 @@ class _Sitting:
                     if scripted
                     else self.endpoints.client(model)
                 )
-                player = Player(llm, ledger, key, agent=model.agent, scripted=scripted, unpaid=pair.added)
+                player = Player(
+                    llm,
+                    ledger,
+                    key,
+                    agent=model.agent,
+                    scripted=scripted,
+                    unpaid=pair.added,
+                    model=model.abbr,
+                    budgeted=self.plan.budget is not None,
+                )
                 episode = _dump(await benchmark.play(task, player))
             except Exception as error:
                 ledger.add_failure(key, explain(error))
             else:
-                ledger.add_episode(key, episode, {} if pair.added else self.played_under[pair.dataset])
+                ledger.add_episode(
+                    key, episode, {} if pair.added else self.played_under[pair.dataset] | player.labels
+                )
                 self.counts["played"] += not pair.added
         await asyncio.sleep(0)  # a script never waits, and would keep replies from being read
 
-    def _save(self, pair: Pair, scorer: Scorer, episodes: list[EpisodeResult]) -> None:
+    def _save(self, pair: Pair, scorer: Scorer, packed: list[Packed]) -> None:
+        episodes = [episode.brief for episode in packed]
         ledger, benchmark = self.ledgers[pair], pair.dataset.benchmark
         role: Any = "scripted" if isinstance(pair.model.provider, BaselineModel) else "model"
         judged = not pair.added and any(metric.judged for metric in benchmark.metrics())
@@ -243,7 +256,7 @@ class _Sitting:
             slices=scorer.slices(episodes),
             episodes=tuple(episodes),
         )
-        self.folder.save_result(result)
+        self.folder.save_result(result, packed)
         if all(score.scored for episode in episodes for score in episode.scores.values()):
             self.complete.add(pair)
 

@@ -12,6 +12,7 @@ from medcta.files import digest
 from medcta.llms.scripted import BaselineModel
 from medcta.llms.spec import ModelSpec
 from medcta.settings import naming, refuse_unknown
+from medcta.settings.recorded import stable_dump
 from medcta.store.ledger import Key
 from medcta.store.results import DatasetInfo, TaskInfo
 from medcta.store.run import RUN_NAME, RunFolder
@@ -34,9 +35,7 @@ class Dataset:
             raise InputError(f"dataset {benchmark.abbr}: {benchmark.path} holds no tasks")
         if repeated := [name for name, count in Counter(task.id for task in loaded).items() if count > 1]:
             raise InputError(f"{benchmark.path}: more than one task has the id {repeated[0]!r}")
-        data_hash = digest(
-            {task.id: digest(task.model_dump(mode="json", exclude={"slices"})) for task in loaded}
-        )
+        data_hash = digest({task.id: digest(stable_dump(task, exclude={"slices"})) for task in loaded})
         return Dataset(benchmark, benchmark.select(loaded)[: benchmark.limit], data_hash, len(loaded))
 
     @property

@@ -1,6 +1,7 @@
 """From a benchmark's scores of single episodes to a stored result."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -11,9 +12,10 @@ from medcta.judge import Judge
 from medcta.parallel import together
 from medcta.runners.plan import Dataset
 from medcta.settings import scrub
-from medcta.store.ledger import Key
+from medcta.store.ledger import Key, Ledger, consulted
+from medcta.store.result_files import Packed, pack
 from medcta.store.results import EpisodeResult, aggregate
-from medcta.types import Score, Task
+from medcta.types import Entry, EpisodeView, Score, Task
 
 log = logging.getLogger(__name__)
 
@@ -37,26 +39,35 @@ class Scorer:
         self._declared = {metric.name for metric in declared}
         self._judges = judges if any(metric.judged for metric in declared) else ()
         self._metrics = [metric for metric in declared if self._judges or not metric.judged]
+        self._view_failed = False
 
-    def unscored(self, key: Key, reason: str) -> EpisodeResult:
+    def unscored(self, key: Key, reason: str) -> Packed:
         scores = {metric.name: Score.unscored(reason) for metric in self._metrics}
-        return EpisodeResult(task=key[0], repeat=key[1], scores=scores)
+        return pack(EpisodeResult(task=key[0], repeat=key[1], scores=scores), {})
 
-    async def score(self, key: Key, task: Task, stored: Mapping[str, Any]) -> EpisodeResult:
+    async def score(self, key: Key, task: Task, ledger: Ledger) -> Packed:
+        texts: dict[str, str] = {}
+        asked: dict[str, list[str]] = {}
+        token = consulted.set(asked)
         try:
-            episode = self._benchmark.episode_type.model_validate(stored)
+            episode = self._benchmark.episode_type.model_validate(ledger.episodes.read(key, texts))
             panel: Sequence[Judge | None] = self._judges or [None]
             verdicts = await together(self._ask(task, episode, judge) for judge in panel)
             scores = {
                 metric.name: self._merge(
-                    [v.get(metric.name, _NOT_APPLICABLE) for v in verdicts], metric.judged
+                    [_finite(metric.name, v.get(metric.name, _NOT_APPLICABLE)) for v in verdicts],
+                    metric.judged,
                 )
                 for metric in self._metrics
             }
-            view = self._benchmark.view_episode(task, episode, scores)
         except Exception as error:
             return self.unscored(key, explain(error))
-        return EpisodeResult(task=key[0], repeat=key[1], scores=scores, view=view)
+        finally:
+            consulted.reset(token)
+        view = self._view(task, episode, scores)
+        return pack(
+            EpisodeResult(task=key[0], repeat=key[1], scores=scores, view=view, consulted=asked), texts
+        )
 
     def totals(self, episodes: Sequence[EpisodeResult]) -> dict[str, float | None]:
         return {m.name: aggregate(m, (episode.scores[m.name] for episode in episodes)) for m in self._metrics}
@@ -72,6 +83,17 @@ class Scorer:
             name: {value: self.totals(group[value]) for value in sorted(group)}
             for name, group in groups.items()
         }
+
+    def _view(self, task: Task, episode: Any, scores: Mapping[str, Score]) -> EpisodeView:
+        """A view only shows an episode, so a fault in it leaves the scores standing."""
+        try:
+            return EpisodeView.model_validate(self._benchmark.view_episode(task, episode, scores))
+        except Exception as error:
+            text = f"view_episode failed: {explain(error)}"
+            if not self._view_failed:
+                log.warning("%s: %s. The scores stand", self._dataset.name, text)
+            self._view_failed = True
+            return EpisodeView(entries=(Entry(label="Not shown", text=text),))
 
     async def _ask(self, task: Task, episode: Any, judge: Judge | None) -> Mapping[str, Score]:
         try:
@@ -109,3 +131,10 @@ class Scorer:
 
 
 _NOT_APPLICABLE = Score(total=0)
+
+
+def _finite(name: str, score: Score) -> Score:
+    """One NaN would spoil every sum that it enters."""
+    if all(map(math.isfinite, (score.value, score.total, *score.causes.values(), *score.votes.values()))):
+        return score
+    return Score.unscored(f"the grader gave {name} a value that is not a finite number, such as NaN")

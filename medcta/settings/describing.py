@@ -1,28 +1,41 @@
 """Settings as JSON, without their secrets."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from medcta.settings.building import Plugin
+from medcta.settings.recorded import unrecorded
 from medcta.settings.secrets import is_secret, scrub
 
 _ADDRESS_NAME = re.compile(r"(^|_)(url|base|host|port|address|endpoint)$", re.I)
 
 
+def fields_of(value: BaseModel | Plugin) -> dict[str, Any]:
+    return dict(value.arguments if isinstance(value, Plugin) else value)
+
+
+def class_of(value: BaseModel | Plugin) -> type:
+    return type(value.instance if isinstance(value, Plugin) else value)
+
+
+def free_keys(value: BaseModel | Plugin) -> Collection[str]:
+    """The keys that cannot change a reply. A class that does not list them may change its addresses."""
+    return getattr(value, "may_change", None) or {n for n in fields_of(value) if _ADDRESS_NAME.search(n)}
+
+
 def describe(value: Any, *, identity: bool = False) -> Any:
     """Settings as JSON, without secrets. With `identity`, only those that can change a reply."""
     if isinstance(value, BaseModel | Plugin):
-        fields = value.arguments if isinstance(value, Plugin) else dict(value)
+        fields = fields_of(value)
         if identity:
-            free = getattr(value, "may_change", None) or {
-                name for name in fields if _ADDRESS_NAME.search(name)
-            }
-            fields = {name: item for name, item in fields.items() if name not in free}
-        cls = type(value.instance if isinstance(value, Plugin) else value)
-        return {"type": cls.__name__, **describe(fields, identity=identity)}
+            # Nested settings always count, since their defaults hold prompts that may be reworded.
+            idle = unrecorded(value) if isinstance(value, BaseModel) else ()
+            left_out = {*free_keys(value), *(n for n in idle if not hasattr(fields[n], "prompts"))}
+            fields = {name: item for name, item in fields.items() if name not in left_out}
+        return {"type": class_of(value).__name__, **describe(fields, identity=identity)}
     if isinstance(value, Mapping):
         return {str(k): describe(v, identity=identity) for k, v in value.items() if not is_secret(k, v)}
     if isinstance(value, list | tuple):

@@ -15,6 +15,10 @@ from medcta.errors import StoreError
 
 log = logging.getLogger(__name__)
 
+Place = int
+"""Where a record lies: its file's number and its offset, as one integer, since an index holds many."""
+_FILE_SIZE = 2**44
+
 
 def file_name(name: str) -> str:
     return quote(name, safe="")
@@ -32,44 +36,73 @@ class Journal:
     """The files `NAME.jsonl`, `NAME@2.jsonl` and so on, read as one."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self._folder, self._name = folder, file_name(name)
+        self.name, self.folder = name, folder
         self._file: FileIO | None = None
+        self._end: Place = 0
+
+    def lines(self) -> Iterator[tuple[Place, bytes]]:
+        pattern = re.compile(rf"{re.escape(file_name(self.name))}(?:@(\d+))?\.jsonl")
+        matches = (pattern.fullmatch(path.name) for path in self.folder.glob("*.jsonl"))
+        for number in sorted(int(match[1] or 1) for match in matches if match):
+            place = number * _FILE_SIZE
+            with self._path(number).open("rb", buffering=2**18) as lines:
+                for line in lines:
+                    yield place, line
+                    place += len(line)
 
     def read(self) -> Iterator[dict[str, Any]]:
-        pattern = re.compile(rf"{re.escape(self._name)}(?:@(\d+))?\.jsonl")
-        matches = ((pattern.fullmatch(path.name), path) for path in self._folder.glob("*.jsonl"))
-        for _, path in sorted((int(match[1] or 1), path) for match, path in matches if match):
-            with path.open("rb") as lines:
-                for number, line in enumerate(lines, 1):
-                    try:
-                        record = json.loads(line)
-                    except ValueError:
-                        record = None
-                    if isinstance(record, dict) and "kind" in record:
-                        yield record
-                    elif line.endswith(b"\n") and line.strip():  # a kill tears only an unfinished line
-                        log.warning("%s: line %d is damaged, so its work counts as not done", path, number)
+        return filter(None, itertools.starmap(self.parse, self.lines()))
 
-    def append(self, record: dict[str, Any]) -> None:
-        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
-        with storing(self._folder):
+    def parse(self, place: Place, line: bytes) -> dict[str, Any] | None:
+        """The record on a line, or None if the line is damaged."""
+        with contextlib.suppress(ValueError):
+            if isinstance(record := json.loads(line), dict) and "kind" in record:
+                return record
+        if line.endswith(b"\n") and line.strip():  # a kill tears only an unfinished line
+            self.report_damage(place)
+        return None
+
+    def report_damage(self, place: Place) -> None:
+        number, offset = divmod(place, _FILE_SIZE)
+        with self._path(number).open("rb") as lines:
+            ends = itertools.accumulate(map(len, lines))
+            line = 1 + sum(1 for _ in itertools.takewhile(lambda end: end <= offset, ends))
+        log.warning("%s: line %d is damaged, so its work counts as not done", self._path(number), line)
+
+    def at(self, place: Place) -> dict[str, Any]:
+        number, offset = divmod(place, _FILE_SIZE)
+        try:
+            with self._path(number).open("rb") as lines:
+                lines.seek(offset)
+                return dict(json.loads(lines.readline()))
+        except (OSError, ValueError) as error:
+            raise StoreError(f"cannot read {self._path(number)} back: {error}") from error
+
+    def append(self, record: dict[str, Any]) -> Place:
+        rest = line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
+        with storing(self.folder):
             self._file = self._file or self._claim_file()
             try:
-                while line:
-                    line = line[self._file.write(line) :]
+                while rest:
+                    rest = rest[self._file.write(rest) :]
             except OSError:
                 self.close()  # nothing may follow a torn line
                 raise
+        self._end += len(line)
+        return self._end - len(line)
 
     def close(self) -> None:
         if self._file:
             self._file.close()
             self._file = None
 
+    def _path(self, number: int) -> Path:
+        return self.folder / f"{file_name(self.name)}{f'@{number}' if number > 1 else ''}.jsonl"
+
     def _claim_file(self) -> FileIO:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
-            suffix = f"@{number}" if number > 1 else ""
             with contextlib.suppress(FileExistsError):
-                return FileIO(self._folder / f"{self._name}{suffix}.jsonl", "x")
+                self._end = number * _FILE_SIZE
+                return FileIO(self._path(number), "x")
         raise AssertionError

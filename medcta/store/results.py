@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from pydantic import Field
+
 from medcta.store.usage import Usage
 from medcta.types import EpisodeView, Metric, Record, Score, TaskView
 
@@ -31,6 +33,9 @@ class DatasetInfo(Record):
     published: dict[str, dict[str, float]]
     """The paper's rows, where these tasks are the official set."""
     tasks: tuple[TaskInfo, ...]
+    twin_of: str | None = None
+    """On a perturbed dataset, the name of the clean one that has the same tasks."""
+    perturbation: str | None = None
 
 
 class EpisodeResult(Record):
@@ -39,6 +44,8 @@ class EpisodeResult(Record):
     scores: dict[str, Score]
     """Every metric but the differences and, without a judge, the judged ones."""
     view: EpisodeView | None = None
+    consulted: dict[str, list[str]] = Field(default_factory=dict)
+    """The verdicts behind the scores: their keys, by the name of the judge's journal in cache/."""
 
 
 class Result(Record):

@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -20,10 +20,12 @@ from medcta.files import read_bytes, read_json, write_atomic
 from medcta.settings import naming
 from medcta.store.journal import Journal, file_name, storing
 from medcta.store.ledger import Ledger
+from medcta.store.result_files import Packed, read_episodes, read_result, result_lines
 from medcta.store.results import DatasetInfo, EpisodeResult, Result
+from medcta.store.texts import Texts
 from medcta.store.usage import Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_NAME = "%Y%m%d_%H%M%S"
 _TIMESTAMPED = re.compile(r"(\d{8}_\d{6}|\d{4}(-\d\d){5})$")
 M = TypeVar("M", bound=BaseModel)
@@ -71,7 +73,7 @@ def find_run(work_dir: Path, timestamp: str = "latest") -> Path:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.images = path, path / "images"
         self.manifest = self._read_manifest()
 
     @staticmethod
@@ -131,11 +133,17 @@ class RunFolder:
         return [key.partition(" ")[2] for key in self.manifest.identities if key.startswith(f"{kind} ")]
 
     def predictions(self, model: str, dataset: str, *, baseline: bool = False) -> Ledger:
-        return Ledger(Journal(self._root(baseline) / "predictions" / file_name(model), dataset))
+        return Ledger(self.journal(model, dataset, baseline=baseline), self.images)
+
+    def journal(self, model: str, dataset: str, *, baseline: bool = False) -> Journal:
+        return Journal(self._root(baseline) / "predictions" / file_name(model), dataset)
+
+    def shared_journal(self, name: str) -> Journal:
+        return Journal(self.path / "cache", name)
 
     def cache(self, name: str) -> Ledger:
         """A ledger that all models share."""
-        return Ledger(Journal(self.path / "cache", name))
+        return Ledger(self.shared_journal(name), self.images)
 
     def cache_names(self) -> list[str]:
         return sorted({unquote(path.stem.partition("@")[0]) for path in self.path.glob("cache/*.jsonl")})
@@ -146,11 +154,11 @@ class RunFolder:
     def save_dataset(self, info: DatasetInfo) -> None:
         self.write(self._dataset_path(info.name), info.model_dump_json())
 
-    def save_result(self, result: Result) -> None:
+    def save_result(self, result: Result, episodes: Iterable[Packed]) -> None:
         path = self._result_path(result.model, result.dataset, result.role in ("floor", "ceiling"))
-        self.write(path, result.model_dump_json())
+        self.write(path, result_lines(result, episodes))
 
-    def write(self, name: str | Path, content: str | bytes) -> Path:
+    def write(self, name: str | Path, content: str | bytes | Iterable[bytes]) -> Path:
         with storing(path := self.path / name):
             write_atomic(path, content)
         return path
@@ -164,14 +172,15 @@ class RunFolder:
             self.path,
             self.manifest,
             {name: self._read(DatasetInfo, self._dataset_path(name)) for name in names},
-            [self._read(Result, self._result_path(*pair, baseline=False)) for pair in scored],
-            [self._read(Result, self._result_path(*pair, baseline=True)) for pair in baselines],
+            [read_result(self.path / self._result_path(*pair, baseline=False)) for pair in scored],
+            [read_result(self.path / self._result_path(*pair, baseline=True)) for pair in baselines],
         )
 
     def episodes(self, result: Result) -> Iterator[EpisodeResult]:
         """A result's episodes one by one, with the entries and details that `load` leaves out."""
-        path = self._result_path(result.model, result.dataset, result.role in ("floor", "ceiling"))
-        yield from self._read(Result, path).episodes
+        names, baseline = (result.model, result.dataset), result.role in ("floor", "ceiling")
+        texts = Texts.of(self.journal(*names, baseline=baseline))
+        return read_episodes(self.path / self._result_path(*names, baseline), texts)
 
     def _root(self, baseline: bool) -> Path:
         return self.path / "baselines" if baseline else self.path
