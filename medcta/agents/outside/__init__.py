@@ -2,7 +2,7 @@
 
 from medcta.agents.outside.agent import Ending, OutsideAgent
 from medcta.agents.outside.choice import outside_agent
-from medcta.agents.outside.function import PythonFunction
+from medcta.agents.outside.function import AgentTask, PythonFunction
 from medcta.agents.outside.program import Program
 
-__all__ = ["Ending", "OutsideAgent", "Program", "PythonFunction", "outside_agent"]
+__all__ = ["AgentTask", "Ending", "OutsideAgent", "Program", "PythonFunction", "outside_agent"]

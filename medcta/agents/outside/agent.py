@@ -1,12 +1,26 @@
 """What programs and functions have in common: their limits, and how an episode ends."""
 
-from typing import Protocol
+import asyncio
+import logging
+import os
+from dataclasses import dataclass, field
+from typing import ClassVar
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr
 
+from medcta.agents.outside.session import Failure, Limits, Player, Session
 from medcta.environments import Environment
+from medcta.errors import InputError, Stopped
+from medcta.llms.spec import Concurrency
 from medcta.settings import Settings
-from medcta.types import Record, Reply, Request
+from medcta.types import Record
+
+log = logging.getLogger(__name__)
+
+_UNMETERED = (
+    "the agent answered without calling the run's model, so its cost is unknown and the budget cannot be "
+    "kept. Have it call the base URL that it is given, or run without a budget"
+)
 
 
 class Ending(Record):
@@ -20,27 +34,71 @@ class Ending(Record):
     """How many model calls the agent made through us."""
 
 
-class Player(Protocol):
-    """The run's model, for one episode."""
+@dataclass
+class _Shared:
+    """What an agent's episodes share while they run on one event loop."""
 
-    @property
-    def model(self) -> str: ...
-
-    @property
-    def budgeted(self) -> bool: ...
-
-    def label(self, name: str, value: str) -> None: ...
-
-    async def chat(self, request: Request) -> Reply: ...
+    loop: asyncio.AbstractEventLoop
+    places: asyncio.Semaphore
+    stopped: str | None = None
+    warned_of: set[str] = field(default_factory=set)
 
 
 class OutsideAgent(Settings):
-    max_turn: int = Field(default=50, ge=1)
+    max_turn: PositiveInt = 50
     """The most model calls in one episode."""
+    max_actions: PositiveInt = 200
+    """The most tool calls and HTTP requests in one episode."""
+    timeout: PositiveFloat = 600
+    """Seconds for one episode, apart from those spent waiting for the model or the tools."""
+    concurrency: Concurrency = Field(default_factory=lambda: min(2 * (os.cpu_count() or 1), 16))
+    """The most episodes at once."""
+
+    may_change: ClassVar[frozenset[str]] = frozenset({"concurrency"})
+    _shared: _Shared | None = PrivateAttr(default=None)
 
     def check(self) -> None:
         """Raise `InputError` if the agent cannot start."""
 
-    async def run(self, environment: Environment, player: Player) -> Ending:
-        """Play one episode. The caller gives the answer to `environment.say`."""
+    async def work(self, session: Session) -> str:
+        """The agent's answer. Raises `Failure` for its own fault, and `InputError` if it cannot start."""
         raise NotImplementedError
+
+    async def run(self, environment: Environment, player: Player) -> Ending:
+        """Play one episode. The caller gives the answer to `environment.say`.
+
+        Raises `Unscored` if the model or a tool had an outage, whatever the agent made of it.
+        """
+        if self._shared is None or self._shared.loop is not asyncio.get_running_loop():
+            self._shared = _Shared(asyncio.get_running_loop(), asyncio.Semaphore(self.concurrency))
+        shared = self._shared
+        async with shared.places:
+            if not shared.stopped:
+                try:
+                    return await self._play(environment, player, shared)
+                except InputError as error:
+                    if not shared.stopped:
+                        log.error("%s", error)
+                        shared.stopped = str(error)
+            raise Stopped(shared.stopped)
+
+    async def _play(self, environment: Environment, player: Player, shared: _Shared) -> Ending:
+        from medcta.agents.outside.server import published
+
+        session = Session(environment, player, Limits(self.max_turn, self.max_actions, self.timeout))
+        answer = failure = None
+        try:
+            async with published(session):
+                answer = session.hide(await session.supervise(self.work(session)))
+        except Failure as error:
+            failure = session.hide(str(error))
+        if ignored := sorted(session.ignored - shared.warned_of):
+            log.warning(
+                "the agent sets %s, which the run ignores: the model's config decides", ", ".join(ignored)
+            )
+            shared.warned_of.update(ignored)
+        if answer is not None and not session.calls:
+            if player.budgeted:
+                raise InputError(_UNMETERED)
+            player.label("agent", "unmetered")
+        return Ending(answer=answer, failure=failure, log=session.log, calls=session.calls)

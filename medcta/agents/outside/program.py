@@ -1,7 +1,178 @@
-"""A user's program as an agent."""
+"""A user's program as an agent: one process for each episode."""
+
+import asyncio
+import codecs
+import contextlib
+import itertools
+import mimetypes
+import os
+import re
+import shlex
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field
 
 from medcta.agents.outside.agent import OutsideAgent
+from medcta.agents.outside.session import MAX_ANSWER, Failure, Session
+from medcta.errors import InputError, Unscored
+from medcta.settings import excerpt, is_secret, listed, scrub
+from medcta.watchdog import watched
+
+_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".ts", ".sh", ".rb", ".r", ".jl", ".pl", ".jar")
+_CANNOT_RUN = (126, 127)  # the shell's statuses for a command that is not executable, or not found
+_CANNOT_LOAD = re.compile(
+    r"^(ModuleNotFound|Import|Syntax|Indentation)Error: "
+    r"|: No module named |: can't open file |Cannot find module ",
+    re.MULTILINE,
+)
+_TOLD_TO_STOP = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)}
+
+
+def _one_line(command: Any) -> Any:
+    command = shlex.join(map(str, command)) if isinstance(command, list | tuple) else command
+    if isinstance(command, str):
+        if not (words := shlex.split(command)):
+            raise ValueError("is empty")
+        for name, _, value in (word.partition("=") for word in words):
+            if name.isupper() and is_secret(name, value) and len(value) >= 8 and "$" not in value:
+                raise ValueError(
+                    f"is saved with the run, so it cannot hold {name}; export it, and set keep_env"
+                )
+    return command
 
 
 class Program(OutsideAgent):
-    command: str
+    """It reads the task on standard input, and prints its answer. Its standard error is the log."""
+
+    command: Annotated[str, BeforeValidator(_one_line)]
+    """Run by /bin/sh, in the current folder."""
+    keep_env: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    """Variables to pass on although their names look like those of keys."""
+
+    may_change: ClassVar[frozenset[str]] = OutsideAgent.may_change | {"keep_env"}
+
+    def source_files(self) -> list[Path]:
+        """The scripts that the command names. Their text is part of the run's identity."""
+        words = self._words()
+        modules = [name.replace(".", "/") for flag, name in itertools.pairwise(words) if flag == "-m"]
+        words += [f"{module}{ending}" for module in modules for ending in (".py", "/__main__.py")]
+        paths = map(Path, words)
+        return [
+            path
+            for index, path in enumerate(paths)
+            if os.path.isfile(path)  # noqa: PTH113  Path.is_file raises for a word too long to be a name
+            and (path.suffix.lower() in _SCRIPT_SUFFIXES or (index == 0 and not path.is_absolute()))
+        ]
+
+    def check(self) -> None:
+        """Only a plain command can be checked here. The first episode finds the faults of any other."""
+        if re.search(r"[$`(){};&|<>~*\n]|^\s*PATH=", self.command):
+            return
+        program, script, *_ = [*self._words(), "", ""]
+        if program not in ("exec", "exit") and not shutil.which(program):
+            raise InputError(f"the agent cannot start: {program!r} was not found, or is not executable")
+        interpreted = re.fullmatch(r"python[\d.]*|node|(ba)?sh", Path(program).name)
+        if interpreted and script.endswith(_SCRIPT_SUFFIXES) and not Path(script).exists():
+            raise InputError(f"the agent cannot start: there is no file {script!r} in {Path.cwd()}")
+
+    async def work(self, session: Session) -> str:
+        with contextlib.ExitStack() as stack:
+            variables = self._variables(session)
+            if session.images:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="medcta-")))
+                variables["MEDCTA_IMAGES"] = os.pathsep.join(_save_images(session, folder))
+            status, output = await _run(self.command, variables, session)
+        if status == 0:
+            return output
+        last = excerpt(session.log.strip().rpartition("\n")[2], 300)
+        if not (session.calls or session.actions) and (
+            status in _CANNOT_RUN or _CANNOT_LOAD.search(session.log)
+        ):
+            raise InputError(f"the agent cannot start: `{scrub(self.command)}` ended with: {last}")
+        if status in _TOLD_TO_STOP:  # as at a Slurm job's time limit
+            raise Unscored(f"the agent's program was stopped by {_TOLD_TO_STOP[status]}")
+        raise Failure(f"the agent crashed with exit status {status}{last and ': '}{last}")
+
+    def _words(self) -> list[str]:
+        return [word for word in shlex.split(self.command) if not re.match(r"\w+=", word)]
+
+    def _variables(self, session: Session) -> dict[str, str]:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if name in self.keep_env or not _is_private(name, value)
+        }
+        direct = ",".join(
+            filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"))
+        )
+        return inherited | {
+            "OPENAI_BASE_URL": f"{session.url}/v1",
+            "OPENAI_API_KEY": session.key,
+            "MEDCTA_MODEL": session.model,
+            "MEDCTA_MCP_URL": f"{session.url}/mcp",
+            **{f"MEDCTA_{name.upper()}_URL": url for name, url in session.service_urls.items()},
+            "no_proxy": direct,
+            "NO_PROXY": direct,
+        }
+
+
+def _is_private(name: str, value: str) -> bool:
+    """Whether a variable holds a key, or an address that would lead the agent past its episode."""
+    misleading = name in ("OPENAI_API_BASE", "MEDCTA_FHIR_URL", "MEDCTA_IMAGES")
+    return misleading or is_secret(name, value) or scrub(value) != value
+
+
+def _save_images(session: Session, folder: Path) -> list[str]:
+    paths = []
+    for number, image in enumerate(session.images, 1):
+        path = folder / f"image{number}{mimetypes.guess_extension(image.media_type) or ''}"
+        path.write_bytes(image.data)
+        paths.append(str(path))
+    return paths
+
+
+class _Output(asyncio.SubprocessProtocol):
+    def __init__(self, session: Session) -> None:
+        self.answer = bytearray()
+        self.closed = asyncio.Event()
+        self._session = session
+        self._log = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self._session.write_log(self._log.decode(data))
+        elif len(self.answer) + len(data) > MAX_ANSWER:
+            self._session.fail(f"the agent printed more than {MAX_ANSWER:,} bytes")
+        else:
+            self.answer += data
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+
+async def _run(command: str, variables: dict[str, str], session: Session) -> tuple[int, str]:
+    """The exit status and the output. No process is left when it returns, or when it is cancelled."""
+    with tempfile.TemporaryFile() as task:
+        task.write(session.text.encode())
+        task.seek(0)
+        try:
+            process, output = await asyncio.get_running_loop().subprocess_exec(
+                lambda: _Output(session), *watched(command), stdin=task, env=variables, start_new_session=True
+            )
+        except OSError as error:
+            raise Unscored(f"the system could not start the agent's program: {error.strerror}") from error
+    try:
+        await output.closed.wait()
+    finally:
+        if process.get_returncode() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.get_pid(), signal.SIGTERM)  # the watchdog then kills the rest
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(output.closed.wait(), 10)
+        process.close()
+    status = process.get_returncode() or 0
+    return status if status >= 0 else 128 - status, output.answer.decode(errors="replace")

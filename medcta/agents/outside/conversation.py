@@ -1,0 +1,129 @@
+"""What OpenAI's two APIs have in common, read from an agent's request and served by the run's model."""
+
+import base64
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from medcta.agents.outside.session import Session
+from medcta.files import digest
+from medcta.llms.turns import call_arguments
+from medcta.settings import listed
+from medcta.types import Function, FunctionCall, Image, Message, Reply, Request
+
+Json = dict[str, Any]
+
+_DECIDED_BY_THE_RUN = frozenset(
+    {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"}
+    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "reasoning", "reasoning_effort"}
+)
+_ROLES: dict[str, Any] = {role: role for role in ("system", "user", "assistant", "tool")} | {
+    "developer": "system"
+}
+_DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
+
+
+@dataclass(frozen=True)
+class Asked:
+    request: Request
+    stop: tuple[str, ...]
+    ignored: frozenset[str]
+
+
+def read_request(
+    body: Json, messages: Iterable[Message], tools: Iterable[Json], output_format: Json | None
+) -> Asked:
+    """`tools` and `output_format` are flat, as in the Responses API. Raises `ValueError` if it is bad."""
+    if body.get("n") not in (None, 1):
+        raise ValueError("n must be 1; send the request again for another reply")
+    functions, choice = tuple(map(_function, tools)), body.get("tool_choice")
+    if isinstance(choice, dict):
+        allowed = choice.get("allowed_tools", choice).get("tools", [choice])
+        names = [tool.get("function", tool)["name"] for tool in allowed]
+        if not (functions := tuple(function for function in functions if function.name in names)):
+            raise ValueError("tool_choice names none of the tools")
+    schema = None
+    if output_format and output_format["type"] != "text":
+        schema = dict(output_format.get("schema") or {"type": "object"})
+    request = Request(tuple(messages), functions, may_call=choice != "none", json_schema=schema)
+    if not request.messages:
+        raise ValueError("there are no messages")
+    ignored = frozenset(name for name in _DECIDED_BY_THE_RUN if body.get(name) is not None)
+    return Asked(request, tuple(string(stop) for stop in listed(body.get("stop")) if stop), ignored)
+
+
+def read_message(role: str, content: Any, **fields: Any) -> Message:
+    if role not in _ROLES:
+        raise ValueError(f"the role {role!r} is not one of {', '.join(_ROLES)}")
+    texts, images = [], []
+    for part in content if isinstance(content, list) else [{"type": "text", "text": content or ""}]:
+        if part["type"] in ("text", "input_text", "output_text", "refusal"):
+            texts.append(string(part.get("text", part.get("refusal"))))
+        elif part["type"] in ("image_url", "input_image") and role == "user":
+            images.append(_image(part.get("image_url")))
+        else:
+            raise ValueError(f"content of type {part['type']!r} is not supported in a {role} message")
+    return Message(_ROLES[role], "\n".join(texts), tuple(images), **fields)
+
+
+def read_call(call_id: Any, call: Json) -> FunctionCall:
+    return FunctionCall(id=string(call_id), name=string(call["name"]), arguments=string(call["arguments"]))
+
+
+def string(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r:.60} should be a string")
+    return value
+
+
+def _function(tool: Json) -> Function:
+    if tool["type"] != "function":
+        raise ValueError(f"only function tools are supported, not {tool['type']!r}")
+    return Function(
+        name=string(tool["name"]),
+        description=string(tool.get("description") or ""),
+        parameters=dict(tool.get("parameters") or {"type": "object", "properties": {}}),
+    )
+
+
+def _image(given: Any) -> Image:
+    url = given["url"] if isinstance(given, Mapping) else given
+    if not (match := _DATA_URL.match(url or "")):
+        raise ValueError("an image must be a base64 data: URL, since nothing is fetched for the agent")
+    return Image(base64.b64decode(url[match.end() :]), match[1])
+
+
+class Conversation:
+    """One episode's model calls. It remembers what the agent's own history cannot carry."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.responses: dict[str, list[Json]] = {}
+        """For `previous_response_id`: each response's input and output items."""
+        self._natives: dict[str, Any] = {}
+        self._call_ids: Counter[str] = Counter()
+
+    async def reply(self, asked: Asked) -> Reply:
+        """The model's reply, whose `text` is cut at the agent's stop strings."""
+        self.session.ignored |= asked.ignored
+        messages = tuple(
+            replace(m, native=self._natives.get(_calls_key(m.calls))) if m.calls else m
+            for m in asked.request.messages
+        )
+        reply = await self.session.chat(replace(asked.request, messages=messages))
+        calls = tuple(map(self._with_unique_id, reply.calls))
+        self._natives[_calls_key(calls)] = reply.native
+        return reply.model_copy(update={"calls": calls, "stop": (*reply.stop, *asked.stop)})
+
+    def _with_unique_id(self, call: FunctionCall) -> FunctionCall:
+        """Some servers number the calls of every reply from 0, and frameworks take a repeated id as done."""
+        self._call_ids[call.id] += 1
+        times = self._call_ids[call.id]
+        return call if times == 1 else call.model_copy(update={"id": f"{call.id}_{times}"})
+
+
+def _calls_key(calls: Iterable[FunctionCall]) -> str:
+    """Arguments are compared as JSON, since frameworks write them out again with other spacing."""
+    return digest([(call.id, call.name, call_arguments(call)) for call in calls])

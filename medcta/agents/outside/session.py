@@ -1,0 +1,189 @@
+"""One episode of an outside agent: what it may reach, its limits, and who is at fault when it ends early."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from medcta.environments import Environment
+from medcta.settings import scrub
+from medcta.types import Function, FunctionCall, Image, Observation, Reply, Request
+
+T = TypeVar("T")
+
+MAX_ANSWER = 1_000_000
+MAX_LOG = 20_000
+ALIAS = "http://episode.localhost"
+"""Stands for an episode's URL in all that a model or an environment sees. The real URL is a secret, and is
+new each time an episode is played, so a request that held it would never match a stored one."""
+
+
+class Failure(Exception):
+    """The agent's own failure. The episode is scored as one without an answer."""
+
+
+class EpisodeOver(Exception):
+    """What an agent gets for a call once its episode has ended."""
+
+
+class Player(Protocol):
+    """The run's model, for one episode."""
+
+    @property
+    def model(self) -> str: ...
+
+    @property
+    def budgeted(self) -> bool: ...
+
+    def label(self, name: str, value: str) -> None: ...
+
+    async def chat(self, request: Request) -> Reply: ...
+
+
+@dataclass(frozen=True)
+class Limits:
+    calls: int
+    actions: int
+    seconds: float
+
+
+class Session:
+    """Passes an agent's calls on to the model and the environment, and counts them."""
+
+    def __init__(self, environment: Environment, player: Player, limits: Limits) -> None:
+        self.environment, self.model = environment, player.model
+        self.key = secrets.token_hex(16)
+        self.url = ALIAS
+        """The real URL, once the server has published the session."""
+        self.calls = self.actions = 0
+        self.ignored: set[str] = set()
+        """The settings that the agent sent with its model calls, and that were not passed on."""
+        self._player, self._limits, self._log = player, limits, ""
+        self._loop = asyncio.get_running_loop()
+        self._over = asyncio.Event()
+        self._failure: Failure | None = None
+        self._fault: BaseException | None = None
+        self._pending: set[asyncio.Task[Any]] = set()
+        self._seconds_left = limits.seconds
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def text(self) -> str:
+        """The task, as the agent reads it."""
+        return self.reveal("\n\n".join(message.content for message in self.environment.opening))
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.environment.opening for image in message.images]
+
+    @property
+    def tools(self) -> list[Function]:
+        return [
+            Function.model_validate_json(self.reveal(f.model_dump_json())) for f in self.environment.tools
+        ]
+
+    @property
+    def service_urls(self) -> dict[str, str]:
+        return {name: f"{self.url}/{name.lower()}/" for name in self.environment.services}
+
+    @property
+    def log(self) -> str:
+        text = self.hide(self._log)
+        return text if len(text) <= MAX_LOG else f"[only the end of the log is kept]\n{text[-MAX_LOG:]}"
+
+    def write_log(self, text: str) -> None:
+        self._log = (self._log + text)[-2 * MAX_LOG :]
+
+    def hide(self, text: str) -> str:
+        """Text from the agent, without the episode's URL and key."""
+        return scrub(text.replace(self.url, ALIAS).replace(self.key, "[hidden]"))
+
+    def reveal(self, text: str) -> str:
+        """Text for the agent, with URLs that it can use."""
+        return text.replace(ALIAS, self.url)
+
+    async def chat(self, request: Request) -> Reply:
+        if self.calls >= self._limits.calls:
+            self.fail(f"the agent asked for more than max_turn={self._limits.calls} model calls")
+        self.calls += not self._over.is_set()
+        return await self._serve(lambda: self._player.chat(request))
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Observation:
+        text = self.hide(json.dumps(arguments, ensure_ascii=False))
+        call = FunctionCall(id=f"call_{self.actions}", name=self.hide(name), arguments=text)
+        seen = await self._act(lambda: self.environment.call(call))
+        return seen.model_copy(update={"text": self.reveal(seen.text)})
+
+    async def request(self, service: str, method: str, path: str, body: str) -> tuple[int, str]:
+        serve, base = self.environment.services[service], self.hide(self.service_urls[service])
+        status, text = await self._act(lambda: serve(method, self.hide(path), self.hide(body), base))
+        return status, self.reveal(text)
+
+    def fail(self, reason: str) -> None:
+        """End the episode as the agent's failure, unless it has ended already."""
+        if not self._over.is_set():
+            self._failure = Failure(reason)
+            self._over.set()
+
+    async def supervise(self, work: Coroutine[Any, Any, str]) -> str:
+        """The answer that `work` returns. A fault on our side is raised in preference to a `Failure`."""
+        worker = asyncio.create_task(work)
+        worker.add_done_callback(lambda _: self._over.set())
+        self._set_clock()
+        try:
+            await self._over.wait()
+            worker.cancel()
+            await asyncio.wait([worker, *self._pending])  # calls under way are paid for, so store them
+        finally:
+            self._over.set()
+            self._set_clock()
+            for task in self._pending:
+                task.cancel()
+            worker.cancel()
+            await asyncio.gather(worker, return_exceptions=True)
+        if error := self._fault or self._failure:
+            raise error
+        if len(answer := worker.result().strip()) > MAX_ANSWER:
+            raise Failure(f"the agent's answer is longer than {MAX_ANSWER:,} characters")
+        if not answer:
+            raise Failure("the agent gave no answer")
+        return answer
+
+    async def _act(self, start: Callable[[], Awaitable[T]]) -> T:
+        self.actions += 1
+        if self.actions > self._limits.actions:
+            self.fail(f"the agent asked for more than max_actions={self._limits.actions} tool calls")
+        return await self._serve(start)
+
+    async def _serve(self, start: Callable[[], Awaitable[T]]) -> T:
+        """Do the work in a task of its own, so that it is finished even if the agent hangs up."""
+        if not self._over.is_set():
+            task = asyncio.ensure_future(start())
+            self._pending.add(task)
+            task.add_done_callback(self._served)
+            self._set_clock()
+            await asyncio.wait([task])
+            if not task.cancelled() and not task.exception():
+                return task.result()
+        raise EpisodeOver(
+            self.hide(f"This episode is over: {self._fault or self._failure or 'it has ended'}")
+        )
+
+    def _served(self, task: asyncio.Task[Any]) -> None:
+        self._pending.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._fault = self._fault or error
+            self._over.set()
+        self._set_clock()
+
+    def _set_clock(self) -> None:
+        """The clock stops while the agent waits for us, so that a slow endpoint is not its failure."""
+        if self._timer:
+            self._seconds_left = self._timer.when() - self._loop.time()
+            self._timer.cancel()
+            self._timer = None
+        if not self._pending and not self._over.is_set():
+            reason = f"the agent timed out after {self._limits.seconds:g} s"
+            self._timer = self._loop.call_later(self._seconds_left, self.fail, reason)

@@ -1,0 +1,85 @@
+"""Running a command so that neither it nor its children outlive us, even if we get SIGKILL.
+
+`watched` puts this file in front of the command, as a small process of its own. It must import only the
+standard library, so that it starts in milliseconds.
+"""
+
+import os
+import signal
+import sys
+
+_SET_CHILD_SUBREAPER = 36  # Linux then hands us the command's orphans, even those that left its group
+
+
+def watched(command: str) -> list[str]:
+    """The arguments to start for a shell command. Start them from this process, in a new session.
+
+    The command and its descendants are killed when it exits, when this process ends, and when the
+    watchdog gets SIGTERM. The exit status is the command's, or 128 plus the signal that ended it.
+    """
+    return [sys.executable, "-I", "-S", __file__, str(os.getpid()), command]
+
+
+def _watch(parent: int, command: str) -> int:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    endings = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+    awaited = {signal.SIGCHLD, signal.SIGALRM, *endings}
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    child = os.posix_spawn(
+        "/bin/sh",
+        ["sh", "-c", command],
+        os.environ,
+        setpgroup=0,
+        setsigmask=(),
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, *endings),
+    )
+    signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    try:
+        while os.getppid() == parent:
+            ended, status = os.waitpid(-1, os.WNOHANG)
+            if ended == child:
+                code = os.waitstatus_to_exitcode(status)
+                return code if code >= 0 else 128 - code
+            if not ended and (received := signal.sigwait(awaited)) in endings:
+                return 128 + received
+        return 128 + signal.SIGHUP
+    finally:
+        _kill_descendants(child)
+
+
+def _kill_descendants(group: int) -> None:
+    _kill(-group)
+    try:
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                for pid in _children():
+                    _kill(pid)
+                signal.sigwait({signal.SIGCHLD, signal.SIGALRM})
+    except ChildProcessError:  # none is left
+        return
+
+
+def _children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):  # noqa: PTH208
+        try:
+            with open(f"/proc/{name}/stat", "rb") as file:  # noqa: PTH123
+                if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    found.append(int(name))
+        except (OSError, IndexError):  # it has just ended
+            continue
+    return found
+
+
+def _kill(pid: int) -> None:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except OSError:
+        return
+
+
+if __name__ == "__main__":
+    sys.exit(_watch(int(sys.argv[1]), sys.argv[2]))
