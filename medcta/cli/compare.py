@@ -1,25 +1,53 @@
-"""`medcta compare`."""
+"""`medcta compare`, and the flags that it shares with `medcta export`."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from medcta.cli.arguments import Commands
+
+if TYPE_CHECKING:
+    from medcta.report.compare import Choices
 
 
 def add_command(commands: Commands) -> None:
     parser = commands.add_parser("compare", help="test the differences between models, within or across runs")
-    add = parser.add_argument
-    add("runs", nargs="+", metavar="RUN", help="a run's folder, or a work folder for its newest run")
-    for flag, default in (("model", "all"), ("dataset", "all"), ("metric", "the leaderboard's")):
-        add(
-            f"--{flag}",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help=f"repeatable; by default, {default}",
-        )
-    add("--against", metavar="NAME", help="compare each model with this one alone, or with baseline/NAME")
-    add("--format", type=str.lower, choices=("text", "markdown", "csv"), default="text")
+    add_choices(parser)
+    parser.add_argument("--format", type=str.lower, choices=("text", "markdown", "csv"), default="text")
     parser.set_defaults(handler=_compare)
+
+
+def add_choices(parser: argparse.ArgumentParser) -> None:
+    """The flags that choose runs, models, datasets, metrics and rules."""
+    add, metrics = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("runs", nargs="+", metavar="RUN", help="a run's folder, or a work folder for its newest run")
+    for group, flag, default in (
+        (parser, "model", "all"),
+        (parser, "dataset", "all but the perturbed ones"),
+        (metrics, "metric", "the leaderboard's"),
+    ):
+        text = f"repeatable; by default, {default}"
+        group.add_argument(f"--{flag}", action="append", default=[], metavar="NAME", help=text)
+    metrics.add_argument(
+        "--primary",
+        "--headline",
+        action="store_true",
+        help="only the one metric that stands for each dataset",
+    )
+    add("--rules", type=str.lower, choices=("published", "corrected"), help="by default, the published ones")
+    add("--against", metavar="NAME", help="compare each model with this one alone, or with baseline/NAME")
+
+
+def read_choices(arguments: argparse.Namespace) -> "Choices":
+    from medcta.report.compare import Choices
+
+    return Choices(
+        models=arguments.model,
+        datasets=arguments.dataset,
+        metrics=arguments.metric,
+        against=arguments.against,
+        primary=arguments.primary,
+        rules=arguments.rules or "published",
+    )
 
 
 def _compare(arguments: argparse.Namespace) -> int:
@@ -27,13 +55,8 @@ def _compare(arguments: argparse.Namespace) -> int:
     from medcta.report import compare, tables
     from medcta.report.runs import open_run
 
-    found, skipped = compare.compare(
-        [open_run(path).load() for path in arguments.runs],
-        models=arguments.model,
-        against=arguments.against,
-        datasets=arguments.dataset,
-        metrics=arguments.metric,
-    )
+    runs = [open_run(path).load() for path in arguments.runs]
+    found, skipped = compare.compare(runs, read_choices(arguments))
     if arguments.format == "csv":
         text = tables.as_csv(compare.as_rows(found))
     else:

@@ -1,5 +1,5 @@
 """Statistics, tables and the HTML report, made from a run's stored results alone."""
 
-from medcta.report.summary import write_reports
+from medcta.report.summary import summary_text, write_reports
 
-__all__ = ["write_reports"]
+__all__ = ["summary_text", "write_reports"]

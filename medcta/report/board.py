@@ -1,12 +1,16 @@
 """Every score of a run, worked out once for the summary, the report and the exports."""
 
 from collections import Counter
-from difflib import SequenceMatcher
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from medcta.report.cells import NOT_APPLICABLE, NOT_RUN, Cell, measure, subtract
+from medcta.report.pairing import partners
 from medcta.store.results import DatasetInfo, Result
 from medcta.store.run import ScoredRun
 from medcta.types import Metric
+
+CORRECTED = "_corrected"
 
 
 def ranked(info: DatasetInfo) -> list[Metric]:
@@ -14,8 +18,27 @@ def ranked(info: DatasetInfo) -> list[Metric]:
     return [metric for metric in info.metrics if metric.kind == "share" and metric.better == "higher"]
 
 
-def headline(info: DatasetInfo) -> list[Metric]:
-    return [metric for metric in info.metrics if metric.headline] or (ranked(info) or list(info.metrics))[:4]
+def headline(run: ScoredRun, info: DatasetInfo) -> list[Metric]:
+    """A dataset's columns of the leaderboard.
+
+    With no judge, the judged ones are left out. If none remains, the first score that needs no judge
+    takes their place.
+    """
+    declared = [metric for metric in info.metrics if metric.headline] or (ranked(info) or [*info.metrics])[:4]
+    held = {name for result in run.results if result.dataset == info.name for name in result.metrics}
+    scored = [metric for metric in declared if metric.name in held or not metric.judged]
+    return scored or [metric for metric in ranked(info) if metric.name in held][:1] or declared
+
+
+def primary(metrics: Sequence[Metric]) -> Metric:
+    """Of a dataset's columns, the one that stands for it."""
+    return next((metric for metric in metrics if metric.primary), metrics[0])
+
+
+def under_rules(info: DatasetInfo, metric: Metric, rules: str) -> Metric:
+    """A metric's corrected form, if the corrected rules are asked for and it has one."""
+    wanted = metric.name + CORRECTED * (rules == "corrected")
+    return next((other for other in info.metrics if other.name == wanted), metric)
 
 
 def labels(info: DatasetInfo, result: Result) -> list[str]:
@@ -26,44 +49,69 @@ def labels(info: DatasetInfo, result: Result) -> list[str]:
     return [*scripted, *info.notes, *conditions, *judges]
 
 
+def coverage(result: Result) -> tuple[int, int]:
+    """Episodes that are scored on every metric, and all episodes."""
+    scored = sum(all(score.scored for score in episode.scores.values()) for episode in result.episodes)
+    return scored, len(result.episodes)
+
+
+def remarks(info: DatasetInfo, result: Result) -> list[str]:
+    """A result's labels, and its gap in coverage if it has one."""
+    scored, total = coverage(result)
+    return labels(info, result) + [f"only {scored}/{total} scored"] * (scored < total)
+
+
+def attributed(said: dict[str, list[str]]) -> list[str]:
+    """From remarks by subject, each remark once. It names its subjects unless it concerns them all."""
+    concerned: dict[str, list[str]] = {}
+    for subject, found in said.items():
+        for remark in found:
+            concerned.setdefault(remark, []).append(subject)
+    return [
+        remark if len(subjects) == len(said) else f"{remark} ({', '.join(subjects)})"
+        for remark, subjects in concerned.items()
+    ]
+
+
 class Sheet:
-    """One dataset's results."""
+    """One dataset's results. A score's interval is worked out when it is first asked for."""
 
     def __init__(self, run: ScoredRun, info: DatasetInfo) -> None:
-        self._run, self.info = run, info
+        self.run, self.info = run, info
+        self.metrics = {metric.name: metric for metric in info.metrics}
         self.results = {result.model: result for result in run.results if result.dataset == info.name}
         self.baselines = [result for result in run.baselines if result.dataset == info.name]
-        self.ranked, self.headline = ranked(info), headline(info)
+        self.ranked, self.headline = ranked(info), headline(run, info)
+        self.primary = primary(self.headline)
         self.floor, self.ceiling = self._best("floor"), self._best("ceiling")
-        self._cells = {
-            (model, metric.name): self._measure(result, metric)
-            for model, result in self.results.items()
-            for metric in info.metrics
-        }
+        self.clean = run.datasets.get(info.twin_of or "")
+        """For a perturbed twin, the dataset that it was made from."""
+        self._cells: dict[tuple[str, str], Cell] = {}
 
     def cell(self, model: str, metric: str) -> Cell:
-        return self._cells.get((model, metric), Cell(NOT_RUN))
+        if model not in self.results or metric not in self.metrics:
+            return Cell(NOT_RUN)
+        if (model, metric) not in self._cells:
+            self._cells[model, metric] = self._measure(self.results[model], self.metrics[metric])
+        return self._cells[model, metric]
+
+    def drop(self, model: str, metric: str) -> Cell:
+        """On a twin, the clean score minus the perturbed one, paired by task."""
+        return self._subtract(model, [(self.info.twin_of, metric), (self.info.name, metric)])
+
+    def own_shares(self) -> list[Metric]:
+        """On a twin, the shares that its clean dataset lacks, such as how often planted text is obeyed."""
+        shared = {metric.name for metric in self.clean.metrics} if self.clean else set(self.metrics)
+        return [m for m in self.info.metrics if m.kind == "share" and m.name not in shared]
+
+    def sides(self, metric: Metric) -> list[tuple[str | None, str]]:
+        """The dataset and the metric on each side of a difference. The dataset is None if it is unclear."""
+        found = [(partners(self.run, self.info, name), name) for name in metric.between or ()]
+        return [(names[0] if len(names) == 1 else None, name) for names, name in found]
 
     def remarks(self) -> list[str]:
         """Each label or gap in coverage once, naming the models that it concerns unless that is all."""
-        concerned: dict[str, list[str]] = {}
-        for model, result in self.results.items():
-            scored, total = coverage(result)
-            for remark in labels(self.info, result) + [f"only {scored}/{total} scored"] * (scored < total):
-                concerned.setdefault(remark, []).append(model)
-        return [
-            remark if len(models) == len(self.results) else f"{remark} ({', '.join(models)})"
-            for remark, models in concerned.items()
-        ]
-
-    def source(self, metric: str) -> str | None:
-        """The dataset to take one side of a difference from: this one, or its nearest in name."""
-        candidates = [
-            name
-            for name, info in self._run.datasets.items()
-            if info.data_hash == self.info.data_hash and any(m.name == metric for m in info.metrics)
-        ]
-        return max(candidates, key=lambda n: SequenceMatcher(a=n, b=self.info.name).ratio(), default=None)
+        return attributed({model: remarks(self.info, result) for model, result in self.results.items()})
 
     def _best(self, role: str) -> dict[str, tuple[float, str]]:
         """By metric, the highest score of the baselines in this role, and whose it is."""
@@ -76,15 +124,23 @@ class Sheet:
         return best
 
     def _measure(self, result: Result, metric: Metric) -> Cell:
-        if metric.kind != "difference":
-            return measure(result, metric, self.floor[metric.name][0] if metric.name in self.floor else None)
-        sides = [
-            (other, name)
-            for name in metric.between or ()
-            for other in self._run.results
-            if other.model == result.model and other.dataset == self.source(name)
+        if metric.kind == "difference":
+            return self._subtract(result.model, self.sides(metric))
+        return measure(result, metric, self.floor[metric.name][0] if metric.name in self.floor else None)
+
+    def _subtract(self, model: str, sides: Sequence[tuple[str | None, str]]) -> Cell:
+        found = [
+            (result, name)
+            for dataset, name in sides
+            for result in self.run.results
+            if (result.model, result.dataset) == (model, dataset)
         ]
-        return subtract(*sides) if len(sides) == 2 else Cell(NOT_APPLICABLE)
+        return subtract(*found) if len(found) == 2 else Cell(NOT_APPLICABLE)
+
+
+class Column(NamedTuple):
+    sheet: Sheet
+    metric: Metric
 
 
 class Board:
@@ -93,31 +149,28 @@ class Board:
         self.models = list(dict.fromkeys(result.model for result in run.results))
         self.scripted = {result.model for result in run.results if result.role != "model"}
         self.sheets = [Sheet(run, info) for info in run.datasets.values()]
-        self.columns = [(sheet, metric) for sheet in self.sheets for metric in sheet.headline]
-        """The leaderboard's."""
+        self.twins = [sheet for sheet in self.sheets if sheet.clean]
+        self.columns = [Column(s, metric) for s in self.sheets if not s.clean for metric in s.headline]
+        """The leaderboard's. Perturbed twins stay out of it."""
 
     def title(self, model: str, gap: str = " ") -> str:
         return f"{model}{gap}(scripted)" if model in self.scripted else model
 
-    def bounds(self) -> dict[str, list[Cell]]:
-        """The leaderboard's rows for the floor and the ceiling, where there are any."""
-        rows = {
-            "floor (scripted)": [sheet.floor.get(metric.name) for sheet, metric in self.columns],
-            "ceiling (scripted)": [sheet.ceiling.get(metric.name) for sheet, metric in self.columns],
-        }
-        return {
-            title: [Cell(f"{best[0]:.2f}", best[0]) if best else Cell("-") for best in row]
-            for title, row in rows.items()
-            if any(row)
-        }
 
-    def column_titles(self) -> list[str]:
-        """Metrics' names, under their datasets' where a name alone would be ambiguous."""
-        repeated = max(Counter(metric.name for _, metric in self.columns).values(), default=0) > 1
-        return [f"{s.info.name}\n{metric.name}" if repeated else metric.name for s, metric in self.columns]
+def bounds(columns: Sequence[Column]) -> dict[str, list[Cell]]:
+    """The leaderboard's rows for the floor and the ceiling, where there are any."""
+    rows = {
+        "floor (scripted)": [sheet.floor.get(metric.name) for sheet, metric in columns],
+        "ceiling (scripted)": [sheet.ceiling.get(metric.name) for sheet, metric in columns],
+    }
+    return {
+        title: [Cell(f"{best[0]:.2f}", best[0]) if best else Cell("-") for best in row]
+        for title, row in rows.items()
+        if any(row)
+    }
 
 
-def coverage(result: Result) -> tuple[int, int]:
-    """Episodes that are scored on every metric, and all episodes."""
-    scored = sum(all(score.scored for score in episode.scores.values()) for episode in result.episodes)
-    return scored, len(result.episodes)
+def column_titles(columns: Sequence[Column]) -> list[str]:
+    """Metrics' names, under their datasets' where a name alone would be ambiguous."""
+    repeated = max(Counter(metric.name for _, metric in columns).values(), default=0) > 1
+    return [f"{sheet.info.name}\n{metric.name}" if repeated else metric.name for sheet, metric in columns]

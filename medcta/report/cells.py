@@ -28,14 +28,15 @@ class Cell:
     """Whether some episodes are unscored."""
     at_floor: bool = False
     """Whether it fails to beat the best scripted floor."""
+    episodes: int = 0
+    """For a count, how many episodes it is summed over."""
 
     @property
     def marks(self) -> str:
         return "*" * self.partial + "!" * self.at_floor
 
-    @property
-    def interval(self) -> str:
-        return "" if self.low is None else f"[{self.low:z.1f}, {self.high:z.1f}]"
+    def interval(self, digits: int = 1) -> str:
+        return "" if self.low is None else f"[{self.low:z.{digits}f}, {self.high:z.{digits}f}]"
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,9 @@ def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
         return Cell(UNSCORED if partial else NOT_APPLICABLE)
     parts = by_task(result.episodes, metric.name)
     if metric.kind == "count" or not parts:
-        return Cell(f"{value:z.2f}".removesuffix(".00"), value, tasks=len(parts), partial=partial)
+        episodes = sum(bool(e.scores[metric.name].total) for e in result.episodes if metric.name in e.scores)
+        text = f"{value:z.2f}".removesuffix(".00")
+        return Cell(text, value, tasks=len(parts), partial=partial, episodes=episodes)
     _, low, high = stats.share(parts.values())
     at_floor = floor is not None and value <= floor + _ROUNDING
     return Cell(f"{value:z.2f}", value, low, high, len(parts), partial, at_floor)

@@ -1,16 +1,16 @@
 """Paired comparisons of models, within a run or across runs."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from medcta.errors import InputError
 from medcta.report import cells, stats
-from medcta.report.board import headline, labels
+from medcta.report.board import headline, labels, primary, under_rules
+from medcta.report.entrants import Entrant, choose
 from medcta.report.tables import Table
 from medcta.settings import naming, refuse_unknown
-from medcta.store.results import DatasetInfo, Result
+from medcta.store.results import DatasetInfo
 from medcta.store.run import ScoredRun
 from medcta.types import Metric
 
@@ -18,26 +18,8 @@ CSV_HEADER = (
     *("dataset", "metric", "a", "b", "score_a", "score_b", "difference", "low", "high"),
     *("tasks", "p", "p_holm", "verdict", "cautions", "labels"),
 )
-
-
-@dataclass
-class Entrant:
-    """One model of one run."""
-
-    name: str
-    run: ScoredRun
-    results: dict[str, Result]
-    _parts: dict[tuple[str, str], dict[str, stats.Part]] = field(default_factory=dict)
-
-    @property
-    def title(self) -> str:
-        scripted = any(result.role != "model" for result in self.results.values())
-        return f"{self.name} (scripted)" if scripted else self.name
-
-    def parts(self, dataset: str, metric: str) -> dict[str, stats.Part]:
-        if (dataset, metric) not in self._parts:
-            self._parts[dataset, metric] = cells.by_task(self.results[dataset].episodes, metric)
-        return self._parts[dataset, metric]
+_MANY = 10
+"""From this many comparisons on, the output says how to make fewer."""
 
 
 @dataclass
@@ -66,42 +48,56 @@ class Comparison:
     def labels(self) -> list[str]:
         """Those that both sides share. Any that differ are cautions."""
         ours, theirs = (
-            labels(e.run.datasets[self.dataset], e.results[self.dataset]) for e in (self.a, self.b)
+            labels(e.runs[self.dataset].datasets[self.dataset], e.results[self.dataset])
+            for e in (self.a, self.b)
         )
         return [label for label in ours if label in theirs]
 
 
-def compare(
-    runs: Sequence[ScoredRun],
-    *,
-    models: Sequence[str] = (),
-    against: str | None = None,
-    datasets: Sequence[str] = (),
-    metrics: Sequence[str] = (),
-) -> tuple[list[Comparison], list[str]]:
+@dataclass(frozen=True)
+class Choices:
+    """What the user asked `compare` or `export` to show. An empty sequence means the default."""
+
+    models: Sequence[str] = ()
+    datasets: Sequence[str] = ()
+    metrics: Sequence[str] = ()
+    against: str | None = None
+    primary: bool = False
+    """Whether each dataset shows its primary metric alone."""
+    rules: str = "published"
+
+    def wants(self, info: DatasetInfo) -> bool:
+        """A perturbed twin is shown only if it is named."""
+        return info.name in self.datasets if self.datasets else not info.twin_of
+
+    def metrics_of(self, run: ScoredRun, info: DatasetInfo) -> list[Metric]:
+        known, usual = {metric.name: metric for metric in info.metrics}, headline(run, info)
+        named = [known[name] for name in self.metrics if name in known]
+        found = named if self.metrics else [primary(usual)] if self.primary else usual
+        return list(dict.fromkeys(under_rules(info, metric, self.rules) for metric in found))
+
+
+def compare(runs: Sequence[ScoredRun], choices: Choices) -> tuple[list[Comparison], list[str]]:
     """The comparisons, with Holm's correction over all of them, and what could not be compared."""
     infos = [info for run in runs for info in run.datasets.values()]
     with naming("compare"):
-        refuse_unknown(datasets, dict.fromkeys(info.name for info in infos), "dataset")
+        refuse_unknown(choices.datasets, dict.fromkeys(info.name for info in infos), "dataset")
         shares = dict.fromkeys(m.name for info in infos for m in info.metrics if m.kind == "share")
-        refuse_unknown(metrics, shares, "per-task metric")
-        pairs = _pairs(runs, models, against)
+        refuse_unknown(choices.metrics, shares, "per-task metric")
+        chosen, against = choose(runs, choices.models, choices.against)
+        if not (both := pairs(chosen, against)):
+            raise ValueError(f"{chosen[0].name} is the only model; name another run, or --against a baseline")
     found: list[Comparison] = []
     skipped: dict[str, None] = {}
-    for a, b in pairs:
-        common = [name for name in a.results if name in b.results and (name in datasets or not datasets)]
+    for a, b in both:
+        common = [n for n in a.results if n in b.results and choices.wants(a.runs[n].datasets[n])]
         if not common:
             skipped[f"{a.name} and {b.name} have no dataset in common"] = None
         for dataset in common:
-            ours, theirs = a.run.datasets[dataset], b.run.datasets[dataset]
-            if ours.data_hash != theirs.data_hash:
-                raise InputError(
-                    f"{dataset} has other data in {a.run.path} ({ours.source or 'downloaded'}) than in "
-                    f"{b.run.path} ({theirs.source or 'downloaded'}), so its tasks cannot be paired. "
-                    "Run both on the same data, or choose other datasets with --dataset"
-                )
-            for metric in _chosen(ours, metrics):
-                if comparison := _compare(dataset, metric, a, b):
+            require_same_data(dataset, a.runs[dataset], b.runs[dataset])
+            wanted = choices.metrics_of(a.runs[dataset], a.runs[dataset].datasets[dataset])
+            for metric in (metric for metric in wanted if metric.kind == "share"):
+                if comparison := compare_pair(dataset, metric, a, b):
                     found.append(comparison)
                 else:
                     judged = a.results[dataset].judges and b.results[dataset].judges
@@ -113,9 +109,30 @@ def compare(
                     skipped[f"{dataset} {metric.name} ({why})"] = None
     if not found:
         raise InputError(f"nothing to compare: {'; '.join(skipped) or 'no chosen dataset has such a metric'}")
+    return corrected(found), list(skipped)
+
+
+def corrected(found: list[Comparison]) -> list[Comparison]:
+    """The same comparisons, with Holm's correction over all of them."""
     for comparison, adjusted in zip(found, stats.holm([c.p for c in found]), strict=True):
         comparison.p_holm = adjusted
-    return found, list(skipped)
+    return found
+
+
+def pairs(chosen: Sequence[Entrant], against: Entrant | None) -> list[tuple[Entrant, Entrant]]:
+    if against:
+        return [(entrant, against) for entrant in chosen if entrant is not against]
+    return list(itertools.combinations(chosen, 2))
+
+
+def require_same_data(dataset: str, first: ScoredRun, second: ScoredRun) -> None:
+    ours, theirs = first.datasets[dataset], second.datasets[dataset]
+    if ours.data_hash != theirs.data_hash:
+        raise InputError(
+            f"{dataset} has other data in {first.path} ({ours.source or 'downloaded'}) than in "
+            f"{second.path} ({theirs.source or 'downloaded'}), so its tasks cannot be paired. "
+            "Run both on the same data, or choose other datasets with --dataset"
+        )
 
 
 def as_rows(found: Sequence[Comparison]) -> Iterator[Sequence[object]]:
@@ -149,58 +166,16 @@ def as_tables(found: Sequence[Comparison], skipped: Sequence[str]) -> Iterator[T
         "comparisons here; each interval stands alone. "
         "A difference that is not significant may still be real."
     )
+    if len(found) >= _MANY:
+        several = len({(c.dataset, c.metric) for c in found}) > len({c.dataset for c in found})
+        method += " So many comparisons make each p-value larger: "
+        method += "--primary tests one metric for each dataset, and " * several
+        method += "--against tests each model against one other."
     notes = [method, *shared.values(), *([f"Not compared: {'; '.join(skipped)}."] if skipped else [])]
     yield Table("", notes=[*notes, *(f"Caution ({n}): {text}." for text, n in cautions.items())])
 
 
-def _pairs(
-    runs: Sequence[ScoredRun], models: Sequence[str], against: str | None
-) -> list[tuple[Entrant, Entrant]]:
-    entrants, baselines = _entrants(runs)
-    known = {entrant.name: [entrant] for entrant in (*baselines, *entrants)}
-    for entrant in entrants:  # a plain name stands for that model in every run
-        if (model := next(iter(entrant.results.values())).model) != entrant.name:
-            known.setdefault(model, []).append(entrant)
-    refuse_unknown([*models, *filter(None, [against])], known, "model")
-    chosen = list({e.name: e for name in models for e in known[name]}.values()) or entrants
-    if against and len(known[against]) > 1:
-        raise ValueError(f"--against {against} could mean {' or '.join(e.name for e in known[against])}")
-    if against:
-        pairs = [(entrant, known[against][0]) for entrant in chosen if entrant is not known[against][0]]
-    else:
-        pairs = list(itertools.combinations(chosen, 2))
-    if not pairs:
-        raise ValueError(f"{chosen[0].name} is the only model; name another run, or --against a baseline")
-    return pairs
-
-
-def _entrants(runs: Sequence[ScoredRun]) -> tuple[list[Entrant], list[Entrant]]:
-    """The models, as MODEL@RUN where several runs have one, and the added baselines, as baseline/NAME."""
-    places = [run.path.resolve() for run in runs]
-    if len(set(places)) < len(places):
-        raise ValueError(f"{Counter(places).most_common(1)[0][0]} is named twice")
-    short = len({place.name for place in places}) == len(places)
-    times = Counter(model for run in runs for model in {result.model for result in run.results})
-    models: dict[str, Entrant] = {}
-    baselines: dict[str, Entrant] = {}
-    for run, place in zip(runs, places, strict=True):
-        for result in run.results:
-            name = result.model
-            name += f"@{place.name if short else run.path}" if times[name] > 1 else ""
-            models.setdefault(name, Entrant(name, run, {})).results[result.dataset] = result
-        for result in run.baselines:
-            name = f"baseline/{result.model}"
-            if (baseline := baselines.setdefault(name, Entrant(name, run, {}))).run is run:
-                baseline.results[result.dataset] = result
-    return list(models.values()), list(baselines.values())
-
-
-def _chosen(info: DatasetInfo, names: Sequence[str]) -> list[Metric]:
-    candidates = [m for m in info.metrics if m.name in names] if names else headline(info)
-    return [metric for metric in candidates if metric.kind == "share"]
-
-
-def _compare(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Comparison | None:
+def compare_pair(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Comparison | None:
     ours, theirs = cells.paired(a.parts(dataset, metric.name), b.parts(dataset, metric.name))
     if not ours:
         return None
@@ -217,7 +192,8 @@ def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[
         return f"different {what}: {ours or 'none'} for {a.name}, {theirs or 'none'} for {b.name}"
 
     x, y = a.results[dataset], b.results[dataset]
-    ours, theirs = a.run.datasets[dataset], b.run.datasets[dataset]
+    ours, theirs = (entrant.runs[dataset].datasets[dataset] for entrant in (a, b))
+    releases = [entrant.runs[dataset].manifest.package_version for entrant in (a, b)]
     if metric.judged and sorted(x.judges.values()) != sorted(y.judges.values()):
         judges = (", ".join(f"{name} ({digest[:6]})" for name, digest in r.judges.items()) for r in (x, y))
         yield differ("judges or judge settings", *judges)
@@ -227,8 +203,8 @@ def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[
                 yield differ(name, *(", ".join(result.conditions.get(name, ())) for result in (x, y)))
     if ours.version != theirs.version:
         yield differ(f"prompts or settings of {dataset}", f"version {ours.version}", theirs.version)
-    if a.run.manifest.package_version != b.run.manifest.package_version:
-        yield differ("releases of medcta", a.run.manifest.package_version, b.run.manifest.package_version)
+    if releases[0] != releases[1]:
+        yield differ("releases of medcta", *releases)
     if {task.id for task in ours.tasks} != {task.id for task in theirs.tasks}:
         sizes = len(ours.tasks), len(theirs.tasks)
         yield differ(f"tasks of {dataset}", *sizes) + "; only those in common count"

@@ -1,11 +1,16 @@
 """The tables of the summary that people read."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from medcta.report import cells
-from medcta.report.board import Board, Sheet, coverage
+from medcta.report.board import Board, Column, Sheet, bounds, column_titles, coverage
 from medcta.report.cells import Cell
+from medcta.report.pairing import other_settings, partners
 from medcta.report.tables import Table
+
+_NAME_WIDTH = 16
 
 
 def scores(board: Board, sheet: Sheet) -> Table:
@@ -13,7 +18,7 @@ def scores(board: Board, sheet: Sheet) -> Table:
     names = [metric.name for metric in sheet.info.metrics]
     columns = [["metric", *names, "coverage"]]
     for model, result in sheet.results.items():
-        shown = _aligned([sheet.cell(model, name) for name in names], intervals=True)
+        shown = aligned([sheet.cell(model, name) for name in names])
         columns.append([board.title(model, "\n"), *shown, "{}/{}".format(*coverage(result))])
     if sheet.floor:
         width = max(len(who) for _, who in sheet.floor.values())
@@ -23,17 +28,7 @@ def scores(board: Board, sheet: Sheet) -> Table:
         ceilings = {name: f"{value:.2f}" for name, (value, _) in sheet.ceiling.items()}
         columns.append(["ceiling\n(scripted)", *(ceilings.get(name, "") for name in names), ""])
     header, *rows = zip(*columns, strict=True)
-    return Table(heading(sheet), header, rows, _differences(sheet))
-
-
-def headline_scores(board: Board, sheet: Sheet) -> Table:
-    """The headline metrics alone, with a row for each model."""
-    columns = [["model", *map(board.title, sheet.results)]]
-    for metric in sheet.headline:
-        found = [sheet.cell(model, metric.name) for model in sheet.results]
-        columns.append([metric.name, *_aligned(found, intervals=True)])
-    header, *rows = zip(*columns, strict=True)
-    return Table(heading(sheet), header, rows)
+    return Table(heading(sheet), header, rows, differences(sheet))
 
 
 def corrections(board: Board, sheet: Sheet) -> Iterator[Table]:
@@ -101,18 +96,43 @@ def juries(board: Board, sheet: Sheet) -> Iterator[Table]:
         yield Table(f"{sheet.info.name}: the jury's disagreement", header, rows, [note], keys=2)
 
 
+def perturbations(board: Board, *, primary: bool = False, digits: int | None = 1) -> Iterator[Table]:
+    """What each twin costs each model, on every headline metric or on the primary one alone."""
+    rows: dict[tuple[str, str], list[Cell]] = {}
+    for twin in board.twins:
+        own = twin.own_shares()
+        shared = [metric for metric in twin.headline if metric.kind == "share" and metric not in own]
+        for metric in [m for m in shared if m == twin.primary] or shared[:1] if primary else shared:
+            rows[twin.info.name, f"{metric.name} drop"] = [twin.drop(m, metric.name) for m in board.models]
+        for metric in own:
+            rows[twin.info.name, metric.name] = [twin.cell(m, metric.name) for m in board.models]
+    if rows:
+        title = "Perturbations: a drop is the clean score minus the perturbed one, paired by task"
+        yield by_metric(board, title, rows, digits)
+
+
+def by_metric(board: Board, title: str, rows: dict[tuple[str, str], list[Cell]], digits: int | None) -> Table:
+    """A row for each dataset and metric, with a cell for each model."""
+    columns = [aligned(column, digits) for column in zip(*rows.values(), strict=True)]
+    header = ["dataset", "metric", *(folded_name(board.title(model, "\n")) for model in board.models)]
+    return Table(title, header, [[*key, *row] for key, *row in zip(rows, *columns, strict=True)], keys=2)
+
+
+def by_model(board: Board, title: str, columns: Sequence[Column], digits: int | None) -> Table:
+    """A row for each model, and for the floor and the ceiling."""
+    rows = {board.title(m): [sheet.cell(m, metric.name) for sheet, metric in columns] for m in board.models}
+    rows |= bounds(columns)
+    shown = [aligned(column, digits) for column in zip(*rows.values(), strict=True)]
+    return Table(title, ["model", *column_titles(columns)], list(zip(rows, *shown, strict=True)))
+
+
 def leaderboard(board: Board) -> Table:
-    found = {board.title(m): [s.cell(m, metric.name) for s, metric in board.columns] for m in board.models}
-    found |= board.bounds()
-    columns = [["model", *found]]
-    for title, column in zip(board.column_titles(), zip(*found.values(), strict=True), strict=True):
-        columns.append([title, *_aligned(column, intervals=False)])
-    header, *rows = zip(*columns, strict=True)
-    return Table("Leaderboard", header, rows, [*legend(board), *labels(board)])
+    every = (s.cell(model, name) for s in board.sheets for model in s.results for name in s.metrics)
+    table = by_model(board, "Leaderboard", board.columns, None)
+    return replace(table, notes=[*legend(list(every)), *labels(board)])
 
 
-def legend(board: Board) -> list[str]:
-    shown = [s.cell(model, m.name) for s in board.sheets for model in s.results for m in s.info.metrics]
+def legend(shown: Sequence[Cell]) -> list[str]:
     keys = {
         "* over the scored tasks only": any(cell.partial for cell in shown),
         "! does not beat the floor, the best score of a script that ignores the question": any(
@@ -138,19 +158,35 @@ def heading(sheet: Sheet) -> str:
     return f"{info.name} ({info.mode}, {size}, version {info.version}): scores with [95% intervals]"
 
 
-def _differences(sheet: Sheet) -> list[str]:
-    return [
-        f"{metric.name} is " + " minus ".join(f"{n} of {sheet.source(n)}" for n in metric.between) + "."
-        for metric in sheet.info.metrics
-        if metric.between and any(sheet.cell(m, metric.name).value is not None for m in sheet.results)
-    ]
+def differences(sheet: Sheet) -> list[str]:
+    """What each difference was taken between, or why it was not taken."""
+    notes, run, here = [], sheet.run, sheet.info.name
+    for metric in (metric for metric in sheet.info.metrics if metric.between):
+        sides = sheet.sides(metric)
+        if any(sheet.cell(model, metric.name).value is not None for model in sheet.results):
+            other = [key for dataset, _ in sides for key in other_settings(run, here, dataset or here)]
+            caution = f" Their settings differ in {', '.join(other)}." if other else ""
+            notes.append(f"{metric.name} is {' minus '.join(f'{n} of {d}' for d, n in sides)}.{caution}")
+        for _, name in sides:
+            if len(equals := partners(run, sheet.info, name)) > 1:
+                notes.append(
+                    f"{metric.name} is not given: {name} could come from {' or '.join(equals)}, "
+                    f"whose settings are equally near to those of {here}."
+                )
+    return notes
 
 
-def _aligned(column: Sequence[Cell], *, intervals: bool) -> list[str]:
-    """Padded so that the decimal points line up."""
+def aligned(column: Sequence[Cell], digits: int | None = 1) -> list[str]:
+    """Padded so that the decimal points line up. Intervals have `digits` decimals; None leaves them out."""
     marks = max(len(cell.marks) for cell in column)
-    width = max(len(cell.interval) for cell in column) if intervals else 0
+    intervals = ["" if digits is None else cell.interval(digits) for cell in column]
+    width = max(map(len, intervals))
     return [
-        f"{cell.text}{cell.marks:{marks or ''}}" + (f" {cell.interval:{width}}" if width else "")
-        for cell in column
+        f"{cell.text}{cell.marks:{marks or ''}}" + (f" {interval:{width}}" if width else "")
+        for cell, interval in zip(column, intervals, strict=True)
     ]
+
+
+def folded_name(title: str) -> str:
+    """A long name over several lines, since two names may differ only in their last letters."""
+    return "\n".join(line for part in title.split("\n") for line in textwrap.wrap(part, _NAME_WIDTH))

@@ -1,36 +1,38 @@
-"""The summary, in the terminal and as CSV, text and Markdown."""
+"""The summary files: CSV, text and Markdown."""
 
 from collections.abc import Iterator
 
 from medcta.report import cells, sections, usage
 from medcta.report.board import Board, Sheet, coverage, labels
-from medcta.report.page import render_page
+from medcta.report.page import write_page
+from medcta.report.screen import screen
 from medcta.report.tables import Table, as_csv, as_markdown, as_text
 from medcta.store.run import RunFolder, ScoredRun
 from medcta.store.usage import Usage
-
-MAX_TERMINAL_MODELS = 4
-"""With more, the terminal shows the headline metrics only. The files always show all."""
 
 
 def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     """Write the run's summaries and report, and return the text for the terminal."""
     board, stem = Board(scored), f"summary/summary_{scored.path.resolve().name}"
     spent = usage.spenders(board)
-    ending = usage.usage_tables(spent)
+    tables = [table for sheet in board.sheets for table in _dataset_tables(board, sheet)]
+    tables += [*sections.perturbations(board), *usage.usage_tables(spent)]
     if troubles := usage.troubles(spent):
-        ending.append(Table("Warnings", notes=troubles))
-    ending.append(sections.leaderboard(board))
-    tables = [table for sheet in board.sheets for table in _dataset_tables(board, sheet)] + ending
+        tables.append(Table("Warnings", notes=troubles))
+    tables.append(sections.leaderboard(board))
 
     header = ["dataset", "version", "metric", "mode", *board.models]
     folder.write(f"{stem}.csv", as_csv([header, *(row for s in board.sheets for row in _csv_rows(board, s))]))
     folder.write(f"{stem}.md", as_markdown(tables) + "\n")
     path = folder.write(f"{stem}.txt", (text := as_text(tables)) + "\n")
-    page = folder.write("report.html", render_page(board, text))
-    if len(board.models) > MAX_TERMINAL_MODELS:
-        text = as_text([*(sections.headline_scores(board, sheet) for sheet in board.sheets), *ending])
-    return f"{text}\n\nSummary: {path} (also .csv and .md)\nReport:  {page}"
+    page, beside = write_page(board, folder, text)
+    keep = f" (keep {beside.name}/ with it)" if beside else ""
+    return screen(board, [f"Summary: {path} (also .csv and .md)", f"Report:  {page}{keep}"])
+
+
+def summary_text(scored: ScoredRun) -> str:
+    """The screen that ends a run, with no file written."""
+    return screen(Board(scored), [])
 
 
 def _dataset_tables(board: Board, sheet: Sheet) -> Iterator[Table]:
@@ -49,6 +51,9 @@ def _csv_rows(board: Board, sheet: Sheet) -> Iterator[list[str]]:
             if metric in sheet.ranked and (found := cells.repeats(result, metric.name)):
                 more[f"{metric.name}_pass^{len(found.passes)}"] = f"{found.passes[-1]:.2f}"
                 more[f"{metric.name}_sd"] = f"{found.spread:.2f}"
+        for metric in sheet.headline if sheet.clean else ():
+            if (drop := sheet.drop(model, metric.name)).value is not None:
+                more[f"{metric.name}_drop"] = drop.text
         more["coverage"] = "{}/{}".format(*coverage(result))
         more |= usage.figures(spent := result.usage.get("model", Usage()))
         if spent.cost is None:

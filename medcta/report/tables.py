@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 WIDTH = 120
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
+_CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 # An underscore inside a word means nothing in Markdown, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
@@ -61,18 +62,20 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
 
 
-def _folded(table: Table) -> list[str]:
-    """The table in as few parts as fit the terminal."""
-    if not table.rows:
-        return []
+def column_groups(table: Table) -> list[list[int]]:
+    """The indices of the columns, in as few groups as fit the terminal's width."""
     columns = list(zip(table.header, *table.rows, strict=True))
     widths = [2 + max(2 + max(map(len, c[0].split("\n"))), *map(len, c[1:])) for c in columns]
     keys = list(range(table.keys))
-    parts = [keys.copy()]
+    groups = [keys.copy()]
     for index in range(table.keys, len(columns)):
-        if parts[-1] != keys and sum(widths[i] for i in [*parts[-1], index]) > WIDTH + 2:
-            parts.append(keys.copy())
-        parts[-1].append(index)
+        if groups[-1] != keys and sum(widths[i] for i in [*groups[-1], index]) > WIDTH + 2:
+            groups.append(keys.copy())
+        groups[-1].append(index)
+    return groups
+
+
+def _folded(table: Table) -> list[str]:
     return [
         tabulate(
             [[row[i] for i in part] for row in table.rows],
@@ -81,7 +84,7 @@ def _folded(table: Table) -> list[str]:
             disable_numparse=True,
             preserve_whitespace=True,
         )
-        for part in parts
+        for part in (column_groups(table) if table.rows else ())
     ]
 
 
@@ -90,8 +93,12 @@ def _escaped(text: str) -> str:
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula; a leading apostrophe keeps it text."""
+    """Text that neither a spreadsheet nor a terminal will run.
+
+    A formula gets a leading apostrophe, and a control character such as ESC is spelt out as `\\x1b`.
+    """
     if not isinstance(cell, str):
         return cell
     text = cell.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
+    text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(text) else text

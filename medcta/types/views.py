@@ -1,6 +1,20 @@
-"""What the report shows of a task and of an episode."""
+"""What the report shows of a task and of an episode.
+
+Where a benchmark has published and corrected rules, the plain fields follow the corrected ones, and the
+field `published` says how the published ones read the same thing.
+"""
+
+from pydantic import Field
 
 from medcta.types.record import Record
+
+
+class Mark(Record):
+    """Whether an entry earned its points under one set of rules."""
+
+    ok: bool | None = None
+    cause: str = ""
+    """Why it lost them, such as "Loses ToolAcc: the reference calls OCR"."""
 
 
 class Entry(Record):
@@ -10,6 +24,12 @@ class Entry(Record):
     text: str
     ok: bool | None = None
     note: str = ""
+    cause: str = ""
+    """Why it lost points."""
+    published: Mark | None = None
+    """In place of `ok` and `cause`, where the published rules mark the entry otherwise."""
+    attachments: dict[str, str] = Field(default_factory=dict)
+    """Long texts by title, such as {"Thinking": ...}. The report shows them folded, and indents JSON."""
 
 
 class TaskView(Record):
@@ -21,17 +41,28 @@ class TaskView(Record):
     reference: tuple[Entry, ...] = ()
     stepwise: bool = False
     """Whether the reference's entries are steps, to be lined up with an episode's."""
+    key: str = ""
+    """The answer key in words, where the reference does not already show it."""
+    group_names: dict[str, str] = Field(default_factory=dict)
+    """What the task's slice values mean, where they are codes, such as {"task2": "age"}."""
 
 
-class EpisodeView(Record):
-    """What the report shows of an episode."""
+class Breakdown(Record):
+    """Where and how an episode went wrong."""
 
-    entries: tuple[Entry, ...] = ()
-    answer: str | None = None
-    """The final answer, where a judge grades it. `medcta export` lists these for a person to rate."""
     divergence: int | None = None
     """The index of the first entry that departs from the reference."""
     failure: str | None = None
     """The class of fault, for the failure breakdown."""
     confusion: tuple[tuple[str, str], ...] = ()
     """(expected, chosen) pairs, for the confusion matrix."""
+
+
+class EpisodeView(Breakdown):
+    """What the report shows of an episode."""
+
+    entries: tuple[Entry, ...] = ()
+    answer: str | None = None
+    """The final answer, where a judge grades it. `medcta export` lists these for a person to rate."""
+    published: Breakdown | None = None
+    """The breakdown under the published rules. A benchmark with corrected rules always gives it."""

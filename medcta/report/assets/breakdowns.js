@@ -1,88 +1,105 @@
 // Scores by slice, failures by class, and the confusion matrix.
 
-const shaded = (share, hue) => ({ background: `color-mix(in srgb, var(--${hue}) ${percent(0.45 * share)}, transparent)` });
+const shaded = (share, hue) => ({ background: `color-mix(in srgb, var(--${hue}) ${percent(0.35 * share)}, transparent)` });
 
-function slicesView() {
-  const sliced = run.datasets.filter((dataset) => dataset.results[0].slices.length);
+function tally(items) {
+  const counts = new Map();
+  for (const item of items) counts.set(item, (counts.get(item) ?? 0) + 1);
+  return counts;
+}
+
+const episodesByResult = async (dataset) => new Map(await Promise.all(dataset.results.map(async (r) => [r, await unpack(r)])));
+
+async function slicesView() {
+  const sliced = run.datasets.filter((dataset) => dataset.slices.length);
   if (!sliced.length) return empty("The tasks of this run have no slices.");
   const [datasetControl, dataset] = chooseDataset(sliced);
-  const groups = dataset.results[0].slices;
-  const [sliceControl, slice] = chooseName("slice", "Slice", unique(groups.map(([name]) => name)));
-  const scored = (name) => entrants(dataset).some((r) => r.slices.some(([, , scores]) => name in scores));
-  const [metricControl, metric] = chooseName("metric", "Metric", dataset.metrics.map((m) => m.name).filter(scored));
-  const cell = (result, index) => {
-    const [, group, scores] = result.slices[index];
-    if (!scores[metric]) return h("td", score(null));
-    const [value, low, high, tasks] = scores[metric];
-    const show = () =>
-      go({ view: "tasks", dataset: dataset.name, model: keyOf(result), group: groupKey(slice, group), outcome: "", task: "" });
-    const button = h("button", { onclick: show, title: `${tasks} tasks` }, value.toFixed(2), h("small", interval({ low, high })));
-    return h("td", { style: shaded(value / 100, "accent") }, button);
+  const [sliceControl, slice] = chooseName("slice", "Slice", dataset.slices);
+  const [metricControl, name] = chooseMetric(dataset, ({ kind }) => kind === "share");
+  if (!name) return empty(`${dataset.name} has no score that can be sliced.`);
+  const [metric, tasks, episodes] = [ruled(dataset, name), await tasksOf(dataset), await episodesByResult(dataset)];
+  const groupsIn = ({ task }) => tasks.get(task).slices[slice] ?? [];
+  const inGroup = (result, group) => episodes.get(result).filter((e) => e.scores[metric.name] !== undefined && groupsIn(e).includes(group));
+  const groups = unique([...tasks.values()].flatMap((task) => task.slices[slice] ?? [])).sort(naturally);
+  const size = (group) => unique(dataset.results.flatMap((result) => inGroup(result, group).map(({ task }) => task))).length;
+  const sizes = new Map(groups.map((group) => [group, size(group)]));
+  const cell = (result, group) => {
+    const found = inGroup(result, group);
+    const parts = [...byTask(found, metric.name).values()];
+    if (!parts.length) return score(found.length ? { text: "unscored" } : null);
+    const shown = { ...share(parts), partial: found.some(({ scores }) => !scores[metric.name]) };
+    const opens = opened(dataset, result, name, shown);
+    const style = shaded(shown.value / 100, metric.better === "lower" ? "bad" : "accent");
+    return h("td", { style }, score(shown, opens && { ...opens, group: groupKey(slice, group) }), h("small", interval(shown)));
   };
-  const size = (index) => Math.max(...dataset.results.map((result) => result.slices[index][2][metric]?.[3] ?? 0));
-  const shown = [...groups.keys()].filter((index) => groups[index][0] === slice).sort((a, b) => size(b) - size(a));
-  const rows = shown.map((index) => [groups[index][1], size(index), ...dataset.results.map((r) => cell(r, index))]);
+  const rows = (results) => groups.filter((group) => sizes.get(group)).map((g) => [groupName(dataset, g), sizes.get(g), ...results.map((r) => cell(r, g))]);
+  const results = dataset.results.filter((result) => result.cells[metric.name]);
   return [
     h("div.controls", datasetControl, sliceControl, metricControl),
     bullets("labels", dataset.labels),
     card(
-      `${metric ?? "Scores"} by ${slice}`,
-      note("Under each score is its 95% interval, which is wide for a small group. Click a score to see its tasks."),
-      table("heat", [[slice, "Tasks", ...dataset.results.map(named)]], rows),
+      `${metric.name} by ${slice}`,
+      note("Under each score is its 95% interval, which is wide for a small group. ", h("b.flag.partial", "*"), " marks a group with unscored episodes."),
+      inGroups(results).map((some) => table("heat", [[slice, "Tasks", ...some.map(named)]], rows(some))),
     ),
   ];
 }
 
-function failuresView() {
+async function failuresView() {
   const [datasetControl, dataset] = chooseDataset();
-  return [h("div.controls", datasetControl), bullets("labels", dataset.labels), failuresCard(dataset), confusionCard(dataset)];
+  const episodes = await episodesByResult(dataset);
+  const labels = [...dataset.labels, ...markingCaution(dataset)];
+  return [h("div.controls", datasetControl), bullets("labels", labels), failuresCard(dataset, episodes), confusionCard(dataset, episodes)];
 }
 
-function failuresCard(dataset) {
-  const total = (name) => sum(dataset.results.map((result) => new Map(result.failures).get(name) ?? 0));
-  const classes = unique(dataset.results.flatMap((result) => result.failures.map(([name]) => name)));
-  if (!classes.length) return empty("No episode of this dataset has a class of failure.");
-  classes.sort((a, b) => total(b) - total(a));
-  const rows = dataset.results.map((result) => {
-    const counts = new Map(result.failures);
-    const [scored, episodes] = result.coverage;
-    const link = (outcome, count) => {
-      const show = () => go({ view: "tasks", dataset: dataset.name, model: keyOf(result), outcome, group: "", task: "" });
-      return count ? h("button.link", { onclick: show }, count) : h("span.absent", "0");
-    };
-    const parts = classes.map((name, index) =>
-      h("i", { title: name, style: { width: percent((counts.get(name) ?? 0) / episodes), background: colour(index) } }),
-    );
-    const links = classes.map((name) => link(`failure:${name}`, counts.get(name)));
-    return [named(result), ...links, link("unscored", episodes - scored), episodes, h("div.stack", parts)];
-  });
+const markingCaution = (dataset) =>
+  hasCorrections(dataset) && !dataset.marked_twice
+    ? ["The scores follow the rules switch, but ticks and classes of failure were stored for one set of rules only"]
+    : [];
+
+function failuresCard(dataset, episodes) {
+  const failures = (result) => episodes.get(result).map((episode) => failureOf(dataset, episode)).filter(Boolean);
+  const totals = tally(dataset.results.flatMap(failures));
+  const classes = [...totals.keys()].sort((a, b) => totals.get(b) - totals.get(a));
+  const rows = (some) =>
+    dataset.results.map((result) => {
+      const [counts, [scored, all]] = [tally(failures(result)), result.coverage];
+      const count = (number, show) => counter(number, { ...whose(dataset, result), show });
+      const part = (title, number, background) => h("i", { title, style: { width: percent(number / all), background } });
+      const bar = h("div.stack", classes.map((name, index) => part(name, counts.get(name) ?? 0, colour(index))), part("unscored", all - scored, "var(--rule)"));
+      const rest = [count(all - scored, "unscored"), count(scored - sum([...counts.values()]), "passed"), count(all, ""), bar];
+      return [named(result), ...some.map((name) => count(counts.get(name), `failure:${name}`)), ...rest];
+    });
+  const header = (some) => ["Model", ...some.map((name) => [swatch(classes.indexOf(name)), name]), "Unscored", "No failure", "Episodes", "Share of episodes"];
   return card(
     "Failures by class",
-    note("Each failed episode counts once. Click a count to read those episodes."),
-    table("bars", [["Model", ...classes.map((name, i) => [swatch(i), name]), "Unscored", "Episodes", ""]], rows),
+    note("Each episode counts once. ", dataset.repeats > 1 && `Models play each task ${dataset.repeats} times and baselines once, so compare the bars.`),
+    (classes.length ? inGroups(classes, 7) : [[]]).map((some) => table("bars", [header(some)], rows(some))),
   );
 }
 
-function confusionCard(dataset) {
-  const results = dataset.results.filter((result) => result.confusion.length);
+function confusionCard(dataset, episodes) {
+  const results = dataset.results.filter((result) => episodes.get(result).some((episode) => confusionOf(episode).length));
   if (!results.length) return null;
-  const [control, { confusion }] = chooseResult(results);
-  const expected = unique(confusion.map(([name]) => name)).sort();
-  const chosen = unique([...expected, ...confusion.map(([, name]) => name).sort()]);
-  const rows = expected.map((wanted) => {
-    const counts = new Map(confusion.filter(([name]) => name === wanted).map(([, name, count]) => [name, count]));
-    const total = sum([...counts.values()]);
-    const cell = (name) => {
-      const share = (counts.get(name) ?? 0) / total;
-      const content = share ? [counts.get(name), h("small", `${(100 * share).toFixed(0)}%`)] : h("span.absent", "·");
-      return h("td", { style: shaded(Math.sqrt(share), name === wanted ? "good" : "bad") }, content);
-    };
-    return [wanted, ...chosen.map(cell), total];
-  });
+  const [control, result] = chooseResult(results);
+  const pairs = episodes.get(result).flatMap(confusionOf);
+  const expected = unique(pairs.map(([name]) => name)).sort(naturally);
+  const chosen = unique([...expected, ...pairs.map(([, name]) => name).sort(naturally)]);
+  const rows = (some) =>
+    expected.map((wanted) => {
+      const counts = tally(pairs.filter(([name]) => name === wanted).map(([, name]) => name));
+      const total = sum([...counts.values()]);
+      const cell = (name) => {
+        const share = (counts.get(name) ?? 0) / total;
+        const content = share > 0 && [link({ ...whose(dataset, result), show: pairKey(wanted, name) }, counts.get(name)), h("small", `${fixed(100 * share, 0)}%`)];
+        return h("td", { style: shaded(Math.sqrt(share), name === wanted ? "good" : "bad") }, content);
+      };
+      return [wanted, ...some.map(cell), total];
+    });
   return card(
     null,
     h("div.heading", h("h2", "Confusion matrix"), control),
-    note("A row is what the reference did, and a column what the model did in its place."),
-    table("heat.confusion", [["Reference", ...chosen, "Total"]], rows),
+    note("A row is what the reference did, and a column what the model did in its place. The numbers count steps, and open the episodes that hold them."),
+    inGroups(chosen).map((some) => table("heat.confusion", [["Reference", ...some, "Total"]], rows(some))),
   );
 }

@@ -1,35 +1,48 @@
-// The tabs, and drawing the chosen view.
+// The tabs, the rules switch, and drawing the chosen view.
 
 const VIEWS = new Map([
   ["leaderboard", ["Leaderboard", leaderboardView]],
   ["metrics", ["Metrics", metricsView]],
   ["slices", ["Slices", slicesView]],
   ["failures", ["Failures", failuresView]],
+  ["compare", ["Compare", compareView]],
   ["tasks", ["Tasks", tasksView]],
 ]);
+const RULES = [["", "published"], ["corrected", "corrected"]];
 let latest = 0;
+
+// A tab keeps the rules, the dataset and the model, and drops every filter.
+function openTab(view) {
+  const [dataset, model] = [state.get("dataset"), state.get("model")];
+  const known = resultOf(datasetNamed(dataset) ?? run.datasets[0], model);
+  visit({ view, rules: state.get("rules"), dataset: datasetNamed(dataset) && dataset, model: known && model });
+}
 
 async function draw() {
   const [main, turn, focused] = [document.querySelector("main"), ++latest, document.activeElement.id];
   const name = VIEWS.has(state.get("view")) ? state.get("view") : "leaderboard";
-  const tab = ([key, [title]]) =>
-    h("button", { id: `tab-${key}`, ariaCurrent: String(key === name), onclick: () => go({ view: key }) }, title);
+  if (state.has("rules")) state.set("rules", rules());
+  const tab = ([key, [title]]) => h("button", { id: `tab-${key}`, ariaCurrent: String(key === name), onclick: () => openTab(key) }, title);
   document.querySelector("nav").replaceChildren(...[...VIEWS].map(tab));
+  const switchable = run.datasets.some(hasCorrections);
+  document.querySelector("#rules").replaceChildren(switchable ? choice("rules", "Rules", RULES)[0] : "Rules: each benchmark's own");
   main.ariaBusy = "true";
   const content = await VIEWS.get(name)[1]();
   if (turn !== latest) return;
-  main.replaceChildren(h("div", content, h("footer", `Made by medcta ${run.version}. Intervals resample whole tasks.`)));
+  const footer = h("footer", `Made by medcta ${run.version}. Intervals resample whole tasks.`, switchable && " A metric with no corrected form is the same under both sets of rules.");
+  main.replaceChildren(h("div", content, footer));
   if (main.dataset.view !== name) scrollTo(0, 0);
   main.dataset.view = name;
-  main.ariaBusy = "false";
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  await content.whenShown?.();
+  if (turn !== latest) return;
+  main.ariaBusy = "false";
   const current = main.querySelector(".list [aria-current]");
   if (current) current.parentNode.scrollTop = current.offsetTop - current.parentNode.clientHeight / 2;
 }
 
 addEventListener("popstate", () => {
-  for (const name of [...state.keys()]) state.delete(name);
-  for (const [name, value] of new URLSearchParams(location.hash.slice(1))) state.set(name, value);
+  state = new URLSearchParams(location.hash.slice(1));
   draw();
 });
 draw();

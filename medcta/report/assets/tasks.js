@@ -1,184 +1,137 @@
-// The task browser: a filtered list of episodes, and one of them beside its reference.
+// The task browser: a filtered list of episodes, and one of them in full.
 
 const PAGE = 500;
-const CLIP = 900;
-const groupKey = (slice, group) => `${slice}: ${group}`;
-const groupsOf = (task) => Object.entries(task.slices).flatMap(([slice, groups]) => groups.map((g) => groupKey(slice, g)));
-const isUnscored = (episode) => Object.values(episode.scores).some((found) => !found.scored);
-const trimmed = (number) => String(Number(number.toFixed(2)));
+const PLACE = ["task", "repeat"];
 
-function isSplit({ votes }) {
-  const values = Object.values(votes);
-  return Math.max(...values) - Math.min(...values) >= run.split - 1e-9;
-}
+// The controls, and what they choose. `unknown` names a choice in the address that this report does not hold.
+async function chooseEpisodes() {
+  const controls = [];
+  const picked = ([control, value]) => (controls.push(control), value);
+  const strict = (...clears) => ({ strict: true, clears });
+  const dataset = picked(chooseDataset(run.datasets, strict(...PLACE, "metric", "show", "group", "search", "vdataset", "vmetric")));
+  if (!dataset) return { controls, unknown: "dataset" };
+  const result = picked(chooseResult(dataset.results, strict()));
+  if (!result) return { controls, unknown: "model" };
 
-// Each filter as [key, text, test], with those that no episode meets left out.
-function outcomes(dataset, episodes) {
-  const classes = unique(episodes.map((episode) => episode.view?.failure).filter(Boolean)).sort();
-  const short = (name) => ({ scores }) => scores[name]?.scored && scores[name].value < scores[name].total;
-  const ranked = dataset.metrics.filter((metric) => metric.kind === "share" && metric.better === "higher");
-  return [
-    ["", "all", () => true],
-    ["failed", "any failure", (episode) => episode.view?.failure],
-    ["passed", "no failure", (episode) => classes.length && !episode.view?.failure && !isUnscored(episode)],
-    ...classes.map((name) => [`failure:${name}`, `failure: ${name}`, (episode) => episode.view?.failure === name]),
-    ["unscored", "unscored", isUnscored],
-    ["split", "jury split", (episode) => Object.values(episode.scores).some(isSplit)],
-    ...ranked.map(({ name }) => [`short:${name}`, `${name} below full marks`, short(name)]),
-  ].filter(([key, , test]) => !key || key === state.get("outcome") || episodes.some(test));
+  const otherDataset = datasetNamed(state.get("vdataset") ?? dataset.name);
+  if (!otherDataset) return { controls, unknown: "vdataset" };
+  const suffix = otherDataset === dataset ? "" : ` on ${otherDataset.name}`;
+  const rivals = [["", "nobody"], ...otherDataset.results.map((other) => [keyOf(other), plainName(other) + suffix])];
+  const versus = picked(choice("versus", "Beside", rivals, strict(...(Object.hasOwn(LEADS, state.get("show")) ? ["show"] : []))));
+  if (versus === undefined) return { controls, unknown: "versus" };
+  const name = picked(chooseMetric(dataset, ({ kind }) => kind !== "difference", strict("vmetric")));
+  if (!name) return { controls, unknown: "metric" };
+
+  const [metric, tasks, episodes] = [ruled(dataset, name), await tasksOf(dataset), await unpack(result)];
+  const other = versus && { dataset: otherDataset, result: resultOf(otherDataset, versus), metric: ruled(otherDataset, state.get("vmetric") ?? name) };
+  if (other) other.episodes = await unpack(other.result);
+  const pair = other && pairUp(episodes, metric.name, other.episodes, other.metric?.name);
+  const offered = filters(dataset, episodes, metric, pair).filter(([key, , test]) => !key || key === state.get("show") || episodes.some(test));
+  // A class of failure that another model had is still a filter here, and matches nothing.
+  if (/^\w+:/.test(state.get("show")) && !offered.some(([key]) => key === state.get("show"))) offered.push([state.get("show"), state.get("show"), () => false]);
+  const show = picked(choice("show", "Show", offered, strict(...PLACE)));
+  if (show === undefined) return { controls, unknown: "show" };
+
+  const named = [...tasks.values()].flatMap((task) => Object.entries(task.slices).flatMap(([s, found]) => found.map((g) => [groupKey(s, g), groupKey(s, groupName(dataset, g))])));
+  const groups = [...new Map(named)].sort(([a], [b]) => naturally(a, b));
+  const group = groups.length ? picked(choice("group", "Slice", [["", "all"], ...groups], strict(...PLACE))) : "";
+  if (group === undefined) return { controls, unknown: "group" };
+  const inGroup = episodes.filter((episode) => !group || groupsOf(tasks.get(episode.task)).includes(group));
+  const matching = inGroup.filter(offered.find(([key]) => key === show)[2]);
+  return { controls, dataset, result, metric, other, show, tasks, episodes, inGroup, matching };
 }
 
 async function tasksView() {
-  const [datasetControl, dataset] = chooseDataset();
-  const [modelControl, result] = chooseResult(dataset.results);
-  const [{ tasks }, { episodes }] = await Promise.all([unpack(dataset), unpack(result)]);
-  const byId = new Map(tasks.map((task, order) => [task.id, { ...task, order }]));
-  const filters = outcomes(dataset, episodes);
-  const [outcomeControl, outcome] = choice("outcome", "Outcome", filters);
-  const groups = unique(tasks.flatMap(groupsOf)).sort();
-  const [groupControl, group] = choice("group", "Slice", [["", "all"], ...groups.map((name) => [name, name])]);
-  const candidates = episodes
-    .filter(filters.find(([key]) => key === outcome)[2])
-    .filter((episode) => !group || groupsOf(byId.get(episode.task)).includes(group))
-    .sort((a, b) => byId.get(a.task).order - byId.get(b.task).order || a.repeat - b.repeat);
+  const chosen = await chooseEpisodes();
+  const { controls, unknown, dataset, result, metric, other, tasks, episodes, matching } = chosen;
+  if (unknown) return [h("div.controls", controls), empty(`The address asks for “${state.get(unknown)}”, which is not here. Choose another above.`)];
+  const [list, detail, count, total] = [h("div.list"), h("div.detail"), h("b.count"), h("span.tally")];
+  const isWanted = ({ task, repeat }) => task === state.get("task") && repeat === Number(state.get("repeat"));
+  // A baseline plays each task once, so its one episode stands beside every repeat.
+  const rivals = other && new Map(other.episodes.map((episode) => [`${episode.repeat} ${episode.task}`, episode]));
+  const rivalOf = ({ task, repeat }) => rivals.get(`${repeat} ${task}`) ?? rivals.get(`0 ${task}`);
+  let [found, opening, searching] = [[], 0, 0];
 
-  const [list, detail, count] = [h("div.list"), h("div.detail"), h("span.count")];
-  const open = (episode, button) => {
-    list.querySelector("[aria-current]")?.removeAttribute("aria-current");
-    button?.setAttribute("aria-current", "true");
-    detail.replaceChildren(episode ? episodeCard(dataset, result, byId.get(episode.task), episode) : empty("No task matches."));
+  // The address decides which task is open, whatever the filters list.
+  const open = async () => {
+    const [turn, episode] = [++opening, episodes.find(isWanted)];
+    for (const button of list.children) button.ariaCurrent = button.episode && button.episode === episode ? "true" : null;
+    const absent = state.get("task") ? `${plainName(result)} has no episode of task “${state.get("task")}” in ${dataset.name}.` : "No episode matches.";
+    const sides = episode && [{ dataset, result, episode }, ...(other ? [{ ...other, episode: rivalOf(episode) }] : [])];
+    const content = episode ? await episodeCard(sides).catch((error) => empty(error.message)) : empty(absent);
+    const stray = episode && !found.includes(episode) && bullets("warnings", ["This episode does not match the filters, so it is not in the list."]);
+    if (turn === opening) detail.replaceChildren(h("div", stray, content));
   };
+  const pick = ({ task, repeat }) => change({ dataset: dataset.name, model: keyOf(result), task, repeat }, { replace: true });
   const item = (episode) => {
-    const click = () => (go({ task: episode.task, repeat: episode.repeat }, { replace: true }), open(episode, button));
-    const { question } = byId.get(episode.task).view;
-    const button = h("button", { onclick: click }, h("b", episodeName(dataset, episode)), outcomeTag(episode), h("span.question", question.slice(0, 200)));
-    return button;
+    const onclick = async () => (pick(episode), await open(), detail.querySelector("h2")?.scrollIntoView({ block: narrow() ? "start" : "nearest" }));
+    const mark = (scores, shown) => scores?.[shown?.name] && h(`span.chip.${hue(shown, scores[shown.name])}`, points(scores[shown.name]));
+    const marks = h("span.marks", mark(episode.scores, metric), other && mark(rivalOf(episode)?.scores, other.metric));
+    const { task, repeat } = episode;
+    const texts = [h("b", episodeName(dataset, episode)), outcomeTag(dataset, episode), h("span.question", tasks.get(task).preview)];
+    return h("button", { episode, onclick, data: { task, repeat } }, marks, texts);
   };
-  const refresh = (limit = PAGE) => {
-    const words = (state.get("search") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-    const found = candidates.filter((e) => words.every((word) => searchable(byId.get(e.task), e).includes(word)));
-    const wanted = (e) => e.task === state.get("task") && e.repeat === Number(state.get("repeat"));
-    const index = Math.max(0, found.findIndex(wanted));
-    const buttons = found.slice(0, Math.max(limit, index + 1)).map(item);
-    const more = h("button.link", { onclick: () => refresh(buttons.length + PAGE) }, "Show more");
+  const fill = (limit) => {
+    const buttons = found.slice(0, Math.max(limit, found.findIndex(isWanted) + 1)).map(item);
+    const more = h("button.link", { onclick: () => fill(buttons.length + PAGE) }, "Show more");
     list.replaceChildren(...buttons, ...(found.length > buttons.length ? [more] : []));
-    count.textContent = `${found.length} of ${episodes.length} episodes`;
-    open(found[index], buttons[index]);
+    return open();
+  };
+  const refresh = async () => {
+    const turn = ++searching;
+    count.textContent = "Searching…";
+    const hits = await search(dataset, result, matching, () => turn === searching).catch((error) => error);
+    if (turn !== searching) return;
+    found = hits instanceof Error ? [] : hits.sort((a, b) => tasks.get(a.task).index - tasks.get(b.task).index || a.repeat - b.repeat);
+    count.textContent = hits.message ?? `${found.length} of ${plural(episodes.length, "episode")}`;
+    total.textContent = found.length ? describe(chosen, found) : "";
+    if (!state.get("task") && found.length && detail.isConnected) pick(found[0]);
+    await fill(PAGE);
   };
   list.onkeydown = (event) => {
     const next = event.target[{ ArrowDown: "nextSibling", ArrowUp: "previousSibling" }[event.key]];
     if (next) event.preventDefault(), next.focus(), next.click();
   };
-  const search = h("input", {
-    id: "search",
-    type: "search",
-    placeholder: "any text",
-    value: state.get("search") ?? "",
-    oninput: () => (go({ search: search.value }, { replace: true }), refresh()),
-  });
-  refresh();
-  const searchControl = h("div.control", h("label", { htmlFor: search.id }, "Search"), search);
-  return [
-    h("div.controls", datasetControl, modelControl, outcomeControl, groups.length > 0 && groupControl, searchControl, count),
-    bullets("labels", dataset.labels),
-    h("div.browser", list, detail),
-  ];
+  const oninput = () => (change({ search: input.value, task: "", repeat: "" }, { replace: true }), refresh());
+  const input = h("input", { id: "search", type: "search", placeholder: "any text", value: state.get("search") ?? "", oninput });
+  const searchControl = h("div.control.hint", h("label", { htmlFor: input.id }, "Search"), input);
+  const labels = [...dataset.labels, ...markingCaution(dataset)];
+  return h("div", { whenShown: refresh }, h("div.controls", controls, searchControl), bullets("labels", labels), h("p.found", count, total), h("div.browser", list, detail));
 }
 
-function searchable(task, episode) {
-  const scores = Object.values(episode.scores);
-  const entries = () => [...(episode.view?.entries ?? []), ...scores.flatMap((found) => found.details)];
-  episode.searchable ??= [task.id, task.view.question, ...scores.map((found) => found.reason)]
-    .concat(entries().map(({ label, text, note }) => `${label}\n${text}\n${note}`))
-    .join("\n")
-    .toLowerCase();
-  return episode.searchable;
-}
+const narrow = () => matchMedia("(max-width: 900px)").matches;
 
-const episodeName = (dataset, { task, repeat }) => task + (dataset.repeats > 1 ? ` · run ${repeat + 1}` : "");
-
-function outcomeTag(episode) {
-  if (isUnscored(episode)) return h("span.tag.warn", "unscored");
-  return episode.view?.failure && h("span.tag.bad", episode.view.failure);
-}
-
-// Long text is folded, since one reply can fill many screens.
-function folded(selector, text) {
-  const lines = text.slice(0, CLIP).split("\n").slice(0, 12).join("\n");
-  if (text.length < lines.length + 80) return text && h(selector, text);
-  const unfold = () => element.replaceChildren(text);
-  const element = h(selector, `${lines}… `, h("button.link", { onclick: unfold }, `Show all ${text.length} characters`));
-  return element;
-}
-
-function entryBox(entry, number, diverges = false) {
-  if (!entry) return h("div.entry.none");
-  const verdict = entry.ok == null ? "" : entry.ok ? "good" : "bad";
-  return h(
-    `div.entry.${verdict}.${diverges ? "diverges" : ""}`,
-    h(
-      "div.label",
-      number && h("span.number", number),
-      h("b", entry.label),
-      verdict && h(`span.verdict.${verdict}`, { title: entry.ok ? "right" : "wrong" }, entry.ok ? "✓" : "✗"),
-      diverges && h("span.tag.bad", "first divergence"),
-    ),
-    folded("div.text", entry.text),
-    folded("div.text.aside", entry.note),
-  );
-}
-
-function figure(path) {
-  const { name, data, problem } = run.images[path];
-  if (!data) return h("figure.missing", h("figcaption", `${name}: ${problem}`));
-  const image = h("img", { src: data, alt: name, onclick: () => image.classList.toggle("large") });
-  return h("figure", image, h("figcaption", name));
-}
-
-function episodeCard(dataset, result, task, episode) {
-  const { question, images, reference, stepwise } = task.view;
-  const { entries = [], divergence } = episode.view ?? {};
-  const played = (index) => entryBox(entries[index], stepwise && index + 1, index === divergence);
-  const rows = [...Array(Math.max(reference.length, entries.length)).keys()];
-  const steps = stepwise
-    ? rows.map((index) => [entryBox(reference[index], index + 1), played(index)])
-    : [h("div.column", reference.map((entry) => entryBox(entry))), h("div.column", [...entries.keys()].map(played))];
-  const scores = Object.entries(episode.scores).filter(([, found]) => found.total || !found.scored);
-  const chip = ([name, { scored, value, total }]) => {
-    const { kind, better } = dataset.metrics.find((metric) => metric.name === name);
-    const verdict = kind !== "share" || better !== "higher" ? "" : value >= total ? "good" : value ? "warn" : "bad";
-    const shown = total === 1 ? trimmed(value) : `${trimmed(value)}/${trimmed(total)}`;
-    return (verdict || !scored || value !== 0) && h(`span.chip.${scored ? verdict : ""}`, `${name} `, h("b", scored ? shown : "unscored"));
-  };
-  return card(
-    null,
-    h("div.heading", h("h2", `Task ${episodeName(dataset, episode)}`, outcomeTag(episode)), h("span.note", groupsOf(task).join(" · "))),
-    h("div.task", h("div", folded("div.text.asked", question), h("div.chips", scores.map(chip))), images.map(figure)),
-    h("div.steps", h("h3", "Reference"), h("h3", named(result)), steps),
-    divergence >= entries.length && note("The reference goes on where this episode stopped."),
-    reasons(scores),
-  );
-}
-
-// Metrics that give the same reason, as when an outage left them all unscored, share a box.
-function reasons(scores) {
-  const explained = new Map();
-  for (const [name, found] of scores) {
-    const key = JSON.stringify([found.reason, found.details, found.votes, found.value]);
-    if (found.reason || found.details.length) explained.set(key, [[...(explained.get(key)?.[0] ?? []), name], found]);
+// What the listed episodes add up to, which is the number that opened them.
+function describe({ metric, other, show, inGroup }, found) {
+  const { name, kind } = metric;
+  const tasks = `, of ${plural(unique(found.map(({ task }) => task)).length, "task")}. `;
+  const [parts, whole] = [found, inGroup].map((episodes) => [...byTask(episodes, name).values()]);
+  const [value, total] = sums(parts);
+  if (show.startsWith("confusion:")) return `${tasks}They hold ${plural(found.flatMap(confusionOf).filter((pair) => pairKey(...pair) === show).length, "such step")}.`;
+  if (show.startsWith("cause:")) {
+    const gained = sum(found.map((episode) => episode.causes[name][show.slice("cause:".length)]));
+    return `${tasks}This correction moves ${name} by ${signed((100 * gained) / sums(whole)[1])} points.`;
   }
-  const box = ([names, { reason, details, votes, scored, value, total }]) =>
-    h(
-      "div.reason",
-      h(
-        "div.label",
-        h("b", names.join(", ")),
-        h("span.tag", scored ? `${trimmed(value)} of ${trimmed(total)}` : "unscored"),
-        Object.entries(votes).map(([judge, vote]) => h("span.note", `${judge} ${trimmed(vote)}`)),
-        isSplit({ votes }) && h("span.tag.warn", "jury split"),
-      ),
-      folded("div.text", reason),
-      details.map((entry) => entryBox(entry, null)),
-    );
-  return explained.size > 0 && [h("h3", "Reasons and verdicts"), [...explained.values()].map(box)];
+  if (!parts.length) return tasks;
+  if (kind === "count") return `${tasks}They hold ${trimmed(value)} of ${name}.`;
+  const { first = [], second } = other ? pairUp(found, name, other.episodes, other.metric?.name) : {};
+  if (first.length) return `${tasks}${name} is ${fixed(100 * ratio(first))} against ${fixed(100 * ratio(second))}, a difference of ${signed(100 * (ratio(first) - ratio(second)))}.`;
+  if (show === "nonzero") return `${tasks}They make up ${name}: ${trimmed(value)} of ${trimmed(sums(whole)[1])} is ${fixed((100 * value) / sums(whole)[1])}.`;
+  return `${tasks}${name} over these: ${trimmed(value)} of ${trimmed(total)} is ${fixed((100 * value) / total)}.`;
+}
+
+// The episodes that hold every word searched for. It reads one pack after another, and stops when not `wanted`.
+async function search(dataset, result, episodes, wanted) {
+  const words = (state.get("search") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  if (!words.length) return [...episodes];
+  const [tasks, hits] = [await tasksOf(dataset), []];
+  for (const episode of episodes) {
+    if (!wanted()) break;
+    const [{ question }, { entries, reasons }] = [await textsOf(dataset, tasks.get(episode.task)), await textsOf(result, episode)];
+    const verdicts = Object.values(reasons);
+    const lines = [...entries, ...verdicts.flatMap(({ details }) => details)].map((e) => [e.label, e.text, e.note, e[rules()][1], e.attachments]);
+    const text = [episode.task, question, verdicts.map(({ text }) => text), lines].flat(Infinity).join("\n").toLowerCase();
+    if (words.every((word) => text.includes(word))) hits.push(episode);
+  }
+  return hits;
 }

@@ -1,0 +1,71 @@
+// Finding things in the run, and unpacking its tasks, episodes and transcripts when they are needed.
+
+const CORRECTED = "_corrected";
+const KEPT_PACKS = 8;
+
+const rules = () => (state.get("rules")?.endsWith("corrected") ? "corrected" : "published");
+const isAdded = (result) => result.role === "floor" || result.role === "ceiling";
+const entrants = (dataset) => dataset.results.filter((result) => !isAdded(result));
+const keyOf = (result) => (isAdded(result) ? `baseline/${result.model}` : result.model);
+const datasetNamed = (name) => run.datasets.find((dataset) => dataset.name === name);
+const resultOf = (dataset, key) => dataset?.results.find((result) => keyOf(result) === key);
+const metricNamed = (dataset, name) => dataset?.metrics.find((metric) => metric.name === name);
+const isRanked = ({ kind, better }) => kind === "share" && better === "higher";
+const isCorrected = (dataset, name) => name.endsWith(CORRECTED) && metricNamed(dataset, name.slice(0, -CORRECTED.length));
+const hasCorrections = (dataset) => dataset.metrics.some(({ name }) => isCorrected(dataset, name));
+const whose = (dataset, result) => ({ dataset: dataset.name, model: keyOf(result) });
+
+// The address holds a metric's plain name, and the rules in force decide which of its two forms is shown.
+const plainMetrics = (dataset) => dataset.metrics.filter(({ name }) => !isCorrected(dataset, name));
+const ruled = (dataset, name) => (rules() === "corrected" && metricNamed(dataset, name + CORRECTED)) || metricNamed(dataset, name);
+
+function chooseMetric(dataset, offered, how) {
+  const measured = ({ name }) => dataset.results.some((result) => result.cells[name]?.value != null);
+  const rank = (metric) => !measured(metric) * 2 + (metric.name !== dataset.primary);
+  const metrics = plainMetrics(dataset).filter(offered).sort((a, b) => rank(a) - rank(b));
+  return choice("metric", "Metric", metrics.map(({ name }) => [name, ruled(dataset, name).name]), how);
+}
+
+function inflate(text) {
+  const [binary, stream] = [atob(text), new DecompressionStream("deflate")];
+  const bytes = new Uint8Array(binary.length);
+  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
+  return new Response(new Blob([bytes]).stream().pipeThrough(stream)).json();
+}
+
+// A dataset's tasks or a result's episodes, without their texts. Each knows its row in the packs.
+const unpack = (holder) => (holder.unpacked ??= inflate(holder.packed).then((rows) => rows.map((row, index) => ({ ...row, index }))));
+
+const tasksOf = async (dataset) => (dataset.byId ??= new Map((await unpack(dataset)).map((task) => [task.id, task])));
+
+const loadScript = (name) =>
+  new Promise((resolve, reject) => {
+    const src = `${run.folder}/${name}.js`;
+    const script = h("script", { src });
+    script.onload = () => (script.remove(), resolve(script.packed));
+    script.onerror = () => reject(new Error(`${src} is missing. This large report needs its folder ${run.folder} beside it.`));
+    document.head.append(script);
+  });
+
+const openPacks = new Map();
+
+function openPack(name) {
+  if (!openPacks.has(name)) {
+    if (openPacks.size >= KEPT_PACKS) openPacks.delete(openPacks.keys().next().value);
+    openPacks.set(name, Promise.resolve(run.packs[name] ?? loadScript(name)).then(inflate));
+  }
+  return openPacks.get(name);
+}
+
+// The texts of a task or an episode. In a pack each text is stored once, and {$: indices} stands for it.
+async function textsOf(holder, { index }) {
+  const [start, name] = holder.packs.findLast(([first]) => first <= index);
+  const { rows, texts } = await openPack(name);
+  const restore = (value) => {
+    if (Array.isArray(value)) return value.map(restore);
+    if (value?.constructor !== Object) return value;
+    if (Array.isArray(value.$)) return value.$.map((part) => texts[part]).join("");
+    return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, restore(inner)]));
+  };
+  return restore(rows[index - start]);
+}

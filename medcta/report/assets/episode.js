@@ -1,0 +1,144 @@
+// One task: its reference beside the episode of one model, or of two.
+
+const CLIP = 900;
+
+// Long text is folded, since one reply can fill many screens.
+function folded(selector, text) {
+  const lines = text.slice(0, CLIP).split("\n").slice(0, 12).join("\n");
+  if (text.length < lines.length + 80) return text && h(selector, text);
+  const unfold = () => element.replaceChildren(text);
+  const element = h(selector, `${lines}… `, h("button.link", { onclick: unfold }, `Show all ${text.length} characters`));
+  return element;
+}
+
+// JSON is given line breaks, and nothing else in it changes: 1.0 stays 1.0.
+function indented(text) {
+  try {
+    JSON.parse(text);
+  } catch {
+    return text;
+  }
+  let depth = 0;
+  const line = (step = 0) => `\n${"  ".repeat(Math.min((depth += step), 30))}`;
+  const spaced = { "{": () => `{${line(1)}`, "[": () => `[${line(1)}`, "}": () => `${line(-1)}}`, "]": () => `${line(-1)}]`, ",": () => `,${line()}`, ":": () => ": " };
+  return text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\}|\[\]|[{}[\],:]|\s+/g, (token) => spaced[token]?.() ?? token.trim());
+}
+
+// Its content is made when it is first opened.
+function drawer(title, content) {
+  const element = h("details", h("summary", title));
+  element.addEventListener("toggle", () => element.append(h("div", content())), { once: true });
+  return element;
+}
+
+const attachment = ([title, text]) => drawer(`${title} (${text.length.toLocaleString("en")} characters)`, () => h("div.text.whole", indented(text)));
+
+function entryBox(entry, { number, diverges, who } = {}) {
+  if (!entry) return h("div.entry.none");
+  const [ok, cause] = entry[rules()];
+  const verdict = ok == null ? "" : ok ? "good" : "bad";
+  return h(
+    `div.entry.${verdict}.${diverges ? "diverges" : ""}`,
+    who && h("div.who", who),
+    h(
+      "div.label",
+      number && h("span.number", number),
+      h("b", entry.label),
+      verdict && h(`span.verdict.${verdict}`, { title: ok ? "right" : "wrong" }, ok ? "✓" : "✗"),
+      diverges && h("span.tag.bad", "first divergence"),
+    ),
+    cause && h("div.cause", cause),
+    folded("div.text", entry.text),
+    folded("div.text.aside", entry.note),
+    entry.attachments.map(attachment),
+  );
+}
+
+function figure(path) {
+  const { name, data, problem } = run.images[path];
+  if (!data) return h("figure.missing", h("figcaption", `${name}: ${problem}`));
+  const image = h("img", { src: data, alt: name, onclick: () => image.classList.toggle("large") });
+  return h("figure", image, h("figcaption", name));
+}
+
+const episodeName = (dataset, { task, repeat }) => task + (dataset.repeats > 1 ? ` · run ${repeat + 1}` : "");
+const points = (found) => (!found ? "unscored" : found[1] === 1 ? trimmed(found[0]) : found.map(trimmed).join("/"));
+const hue = (metric, [value, total]) => (isRanked(metric) ? (value >= total ? "good" : value ? "warn" : "bad") : metric.better === "lower" && value ? "bad" : "");
+const shownMetrics = ({ dataset, episode }) => plainMetrics(dataset).map(({ name }) => ruled(dataset, name)).filter(({ name }) => episode.scores[name] !== undefined);
+
+function outcomeTag(dataset, episode) {
+  if (isUnscored(episode)) return h("span.tag.warn", "unscored");
+  return failureOf(dataset, episode) && h("span.tag.bad", failureOf(dataset, episode));
+}
+
+function chips(side) {
+  const chip = (metric) => {
+    const found = side.episode.scores[metric.name];
+    return (!found || found[0] !== 0 || isRanked(metric)) && h(`span.chip.${found ? hue(metric, found) : ""}`, `${metric.name} `, h("b", points(found)));
+  };
+  return h("div.chips", shownMetrics(side).map(chip));
+}
+
+// Each side is { dataset, result, episode }. The second may lack its episode.
+async function episodeCard(sides) {
+  const [{ dataset, episode }] = sides;
+  const task = (await tasksOf(dataset)).get(episode.task);
+  const { question, key, images, reference, stepwise } = await textsOf(dataset, task);
+  const twoDatasets = unique(sides.map((side) => side.dataset)).length > 1;
+  const played = [];
+  for (const side of sides.filter((side) => side.episode)) {
+    const who = plainName(side.result) + (twoDatasets ? ` on ${side.dataset.name}` : "");
+    played.push({ ...side, who, ...(await textsOf(side.result, side.episode)), divergence: side.episode[rules()]?.divergence });
+  }
+  const columns = [{ who: "Reference", entries: reference }, ...played];
+  const box = ({ entries, divergence, who }, index) => entryBox(entries[index], { number: stepwise && index + 1, diverges: index === divergence, who });
+  const rows = [...Array(Math.max(...columns.map(({ entries }) => entries.length))).keys()];
+  const steps = stepwise
+    ? rows.map((index) => columns.map((column) => box(column, index)))
+    : columns.map((column) => h("div.column", column.entries.map((_, index) => box(column, index))));
+  const title = (side) => h("div.side", h("h3", side.who, outcomeTag(side.dataset, side.episode)), chips(side));
+  const groups = Object.entries(task.slices).flatMap(([slice, found]) => found.map((group) => groupKey(slice, groupName(dataset, group))));
+  const remark = ({ who, episode, entries, divergence }) => {
+    if (!episode.corrected) return note(`${who} has no transcript for this task. The reasons below, or the run's log, say why.`);
+    return divergence != null && divergence >= entries.length && note(`The reference goes on where ${who} stopped.`);
+  };
+  return card(
+    null,
+    h("div.heading", h("h2", `Task ${episodeName(dataset, episode)}`), h("span.note", groups.join(" · "))),
+    h("div.task", h("div", folded("div.text.asked", question), key && h("div.key", h("b", "Answer key"), folded("div.text", key))), images.map(figure)),
+    played.length < sides.length && note(`${plainName(sides[1].result)} did not play this task.`),
+    h("div.steps", { style: { "--columns": columns.length } }, h("h3.reference", "Reference"), played.map(title), steps),
+    played.map(remark),
+    played.map((side) => [reasons(side, played.length > 1), prompts(side, played.length > 1)]),
+  );
+}
+
+// Metrics that give the same reason, as when an outage left them all unscored, share a box.
+function reasons(side, naming) {
+  const explained = new Map();
+  for (const { name } of shownMetrics(side)) {
+    const found = { ...side.reasons[name], score: side.episode.scores[name], votes: side.episode.votes[name] ?? {} };
+    const key = JSON.stringify(found);
+    if (side.reasons[name]) explained.set(key, [[...(explained.get(key)?.[0] ?? []), name], found]);
+  }
+  const box = ([names, { text, details, votes, score }]) =>
+    h(
+      "div.reason",
+      h(
+        "div.label",
+        h("b", names.join(", ")),
+        h("span.tag", score ? score.map(trimmed).join(" of ") : "unscored"),
+        Object.entries(votes).map(([judge, vote]) => h("span.note", `${judge} ${trimmed(vote)}`)),
+        isSplit(votes) && h("span.tag.warn", "jury split"),
+      ),
+      folded("div.text", text),
+      details.map((entry) => entryBox(entry)),
+    );
+  return explained.size > 0 && [h("h3", "Reasons and verdicts", naming && `: ${side.who}`), [...explained.values()].map(box)];
+}
+
+function prompts({ conversations, who }, naming) {
+  const message = ([role, text]) => h("div.entry", h("div.label", h("b", role)), h("div.text.whole", text));
+  const conversation = ({ title, messages }) => drawer(title, () => messages.map(message));
+  return conversations?.length > 0 && h("div.prompts", h("h3", "Exact prompts", naming && `: ${who}`), conversations.map(conversation));
+}

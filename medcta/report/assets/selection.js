@@ -1,0 +1,76 @@
+// Which episodes a number counts. The tables count with these tests, and the list of tasks filters with them.
+
+const groupKey = (slice, group) => `${slice}: ${group}`;
+const groupsOf = (task) => Object.entries(task.slices).flatMap(([slice, groups]) => unique(groups).map((g) => groupKey(slice, g)));
+const groupName = (dataset, group) => (Object.hasOwn(dataset.group_names, group) ? `${group}: ${dataset.group_names[group]}` : group);
+const pairKey = (expected, chosen) => `confusion:${expected} → ${chosen}`;
+const isUnscored = (episode) => Object.values(episode.scores).includes(null);
+const isSplit = (votes = {}) => Math.max(...Object.values(votes)) - Math.min(...Object.values(votes)) >= run.split - ROUNDING;
+const confusionOf = (episode) => episode[rules()]?.confusion ?? [];
+
+// An episode has at most one class, and an unscored one has none. A benchmark need not name every failure.
+function failureOf(dataset, episode) {
+  if (isUnscored(episode)) return null;
+  const primary = ruled(dataset, dataset.primary);
+  const pointless = isRanked(primary) && episode.scores[primary.name]?.[0] === 0;
+  return episode[rules()]?.failure || (pointless ? `no points on ${dataset.primary}` : null);
+}
+
+// Two sides on the tasks that both have a score for. `lead` is, by task, the first side's score minus the second's.
+function pairUp(episodes, metric, others, otherMetric) {
+  const [ours, theirs] = [byTask(episodes, metric), byTask(others, otherMetric)];
+  const tasks = [...ours.keys()].filter((task) => theirs.has(task));
+  const [first, second] = [ours, theirs].map((parts) => tasks.map((task) => parts.get(task)));
+  const lead = new Map(tasks.map((task, index) => [task, ratio([first[index]]) - ratio([second[index]])]));
+  return { first, second, lead };
+}
+
+const LEADS = {
+  paired: ["tasks scored on both sides", () => true],
+  differ: ["tasks on which they differ", (lead) => Math.abs(lead) > ROUNDING],
+  ahead: ["tasks on which the first is higher", (lead) => lead > ROUNDING],
+  behind: ["tasks on which the second is higher", (lead) => lead < -ROUNDING],
+  tied: ["tasks on which they tie", (lead) => Math.abs(lead) <= ROUNDING],
+};
+
+// Every filter of the list, as [key, text, test]. `pair` is what pairUp gave, where two sides are shown.
+function filters(dataset, episodes, metric, pair) {
+  const { name } = metric;
+  const failure = (episode) => failureOf(dataset, episode);
+  const causesOf = (episode) => episode.causes[name] ?? {};
+  const pairsOf = (episode) => confusionOf(episode).map((found) => pairKey(...found));
+  const points = (test) => (episode) => episode.scores[name] && test(...episode.scores[name]);
+  const sorted = (found) => unique(episodes.flatMap(found).filter(Boolean)).sort(naturally);
+  return [
+    ["", "all episodes", () => true],
+    ...Object.entries(pair ? LEADS : {}).map(([key, [text, test]]) => [key, text, (e) => pair.lead.has(e.task) && test(pair.lead.get(e.task))]),
+    ["counted", `scored on ${name}`, points(() => true)],
+    ["lost", `${name} below full marks`, points((value, total) => isRanked(metric) && value < total - ROUNDING)],
+    ["full", `${name} at full marks`, points((value, total) => isRanked(metric) && value >= total - ROUNDING)],
+    ["nonzero", `${name} above zero`, points((value) => value !== 0)],
+    ["split", `jury split on ${name}`, (episode) => isSplit(episode.votes[name])],
+    ["failed", "any failure", failure],
+    ["passed", "no failure", (episode) => !failure(episode) && !isUnscored(episode)],
+    ...sorted(failure).map((found) => [`failure:${found}`, `failure: ${found}`, (episode) => failure(episode) === found]),
+    ["unscored", "unscored", isUnscored],
+    ["scored", "scored on every metric", (episode) => !isUnscored(episode)],
+    ...sorted((e) => Object.keys(causesOf(e))).map((cause) => [`cause:${cause}`, `corrected for: ${cause}`, (e) => Object.hasOwn(causesOf(e), cause)]),
+    ...sorted(pairsOf).map((key) => [key, key.replace(":", ": "), (episode) => pairsOf(episode).includes(key)]),
+  ];
+}
+
+// What a score opens. A success rate opens every episode that it rests on. A count or a rate of faults opens
+// the episodes that have the fault, and a difference opens its two sides.
+function opened(dataset, result, name, cell = result.cells[ruled(dataset, name).name]) {
+  const metric = ruled(dataset, name);
+  if (cell?.value == null) return null;
+  if (metric.kind === "difference") {
+    const [[first, ours], [second, theirs]] = dataset.sides[metric.name];
+    return { dataset: first, model: keyOf(result), metric: ours, show: "paired", versus: keyOf(result), vdataset: second, vmetric: theirs };
+  }
+  if (isRanked(metric)) return { ...whose(dataset, result), metric: name, show: "counted" };
+  return cell.value ? { ...whose(dataset, result), metric: name, show: "nonzero" } : null;
+}
+
+// A result's score on a metric, under the rules in force.
+const linkedScore = (dataset, result, name) => score(result?.cells[ruled(dataset, name).name], result && opened(dataset, result, name));

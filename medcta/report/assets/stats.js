@@ -1,0 +1,67 @@
+// report/stats.py, for the slices and the pairs of models that a reader picks. A test holds the two equal.
+// A part is one task's [value, total], summed over its repeats.
+
+const Z = 1.959963984540054;
+const ALPHA = 0.05;
+const COIN = 0.25;
+const ROUNDING = 1e-9;
+
+const sums = (parts) => [0, 1].map((side) => sum(parts.map((part) => part[side])));
+const ratio = (parts) => sums(parts).reduce((value, total) => value / total);
+const effectiveTasks = (parts) => sums(parts)[1] ** 2 / sum(parts.map(([, total]) => total ** 2));
+const ends = (parts) => parts.reduce(([low, high], [value, total]) => [Math.min(low, value / total), Math.max(high, value / total)], [0, 1]);
+const estimate = (value, low, high) => ({ text: fixed(100 * value), value: 100 * value, low: 100 * Math.min(low, value), high: 100 * Math.max(high, value) });
+
+function byTask(episodes, metric) {
+  const parts = new Map();
+  for (const { task, scores } of episodes) if (scores[metric]) parts.set(task, sums([parts.get(task) ?? [0, 0], scores[metric]]));
+  return parts;
+}
+
+function leftOut(parts) {
+  const [values, totals] = sums(parts);
+  return parts.length > 1 ? parts.map(([value, total]) => (values - value) / (totals - total)) : [0];
+}
+
+function variance(scores) {
+  const mean = sum(scores) / scores.length;
+  return sum(scores.map((value) => (value - mean) ** 2)) * ((scores.length - 1) / scores.length) ** 2;
+}
+
+function share(parts) {
+  const [value, [bottom, top], tasks] = [ratio(parts), ends(parts), effectiveTasks(parts)];
+  const rate = Math.min(Math.max((value - bottom) / (top - bottom), 0), 1);
+  const found = (tasks ** 2 * variance(leftOut(parts))) / (top - bottom) ** 2;
+  const flips = (tasks * (tasks * rate * (1 - rate) + COIN)) / (found + COIN);
+  const centre = (rate * flips + Z ** 2 / 2) / (flips + Z ** 2);
+  const half = (Z * Math.sqrt(flips * rate * (1 - rate) + Z ** 2 / 4)) / (flips + Z ** 2);
+  const [low, high] = [centre - half, centre + half].map((end) => bottom + (top - bottom) * end);
+  return estimate(value, Math.max(low, bottom), Math.min(high, top));
+}
+
+function difference(first, second) {
+  const [value, others] = [ratio(first) - ratio(second), leftOut(second)];
+  const tasks = Math.min(effectiveTasks(first), effectiveTasks(second));
+  const disagreements = first.filter((part, index) => String(part) !== String(second[index])).length;
+  const spread = variance(leftOut(first).map((ours, index) => ours - others[index])) + 2 / (1 + disagreements) / tasks ** 2;
+  const half = tasks > Z ** 2 ? Z * Math.sqrt(spread / (1 - Z ** 2 / tasks)) : Infinity;
+  const [bottom, top] = ends([...first, ...second]);
+  const p = erfc(Math.abs(value) / Math.sqrt(2 * (spread + value ** 2 / tasks)));
+  return { ...estimate(value, Math.max(value - half, bottom - top), Math.min(value + half, top - bottom)), p };
+}
+
+// By the power series of erf, whose terms are all positive. Beyond 5 the result is under 2e-12.
+function erfc(x) {
+  if (x > 5) return 0;
+  let [term, total] = [x, 0];
+  for (let n = 1; term > 1e-17 * total; n++) [total, term] = [total + term, (term * 2 * x * x) / (2 * n + 1)];
+  return Math.max(0, 1 - (2 / Math.sqrt(Math.PI)) * Math.exp(-x * x) * total);
+}
+
+function holm(values) {
+  const adjusted = [];
+  let highest = 0;
+  for (const [rank, index] of [...values.keys()].sort((a, b) => values[a] - values[b]).entries())
+    adjusted[index] = highest = Math.max(highest, Math.min(1, (values.length - rank) * values[index]));
+  return adjusted;
+}

@@ -1,0 +1,225 @@
+"""Figures for a paper, 6.8 inches wide, with a panel for each metric."""
+
+import io
+import itertools
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from medcta.errors import InputError
+from medcta.report import stats
+from medcta.report.entrants import Entrant
+from medcta.report.exhibit import Exhibit, Panel
+from medcta.report.tables import one_line
+from medcta.store.usage import Usage
+
+MAX_PANELS, MAX_PAIRS = 60, 45
+_WIDTH, _ROW = 6.8, 0.19
+# Okabe and Ito's colours, which people with colour blindness can tell apart.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
+_SHAPES = "osD^vP"
+_BLUE, _GREEN, _GREY, _PALE = _COLOURS[0], _COLOURS[2], "#666666", "#e6e6e6"
+_STYLE: dict[Any, Any] = {
+    "font.size": 7.5,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "grid.color": "#eeeeee",
+    "legend.frameon": False,
+    "text.parse_math": False,  # a name may hold dollar signs
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "svg.hashsalt": "medcta",
+}
+_NO_DATE: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
+
+
+def as_figure(exhibit: Exhibit, kind: str, file_type: str) -> bytes:
+    """`kind` is scores, cost or differences, and `file_type` is pdf, svg or png."""
+    panels = [panel for panel in exhibit.panels if any(c.value is not None for c in panel.cells.values())]
+    if not 0 < len(panels) <= MAX_PANELS:
+        raise InputError(
+            f"export: {len(panels)} of the chosen metrics have a score, and a figure shows 1 to {MAX_PANELS}"
+        )
+    draw = {"scores": _scores, "cost": _cost, "differences": _differences}[kind]
+    with matplotlib.rc_context(_STYLE):
+        figure, notes = draw(exhibit, panels)
+        if any(cell.partial for panel in panels for cell in panel.cells.values()):
+            notes.append("* Over the scored tasks only.")
+        if text := one_line(" ".join([*notes, *exhibit.notes])):
+            figure.text(0.01, 0, textwrap.fill(text, 140), va="top", fontsize=6.5, color=_GREY)
+        file = io.BytesIO()
+        figure.savefig(file, format=file_type, dpi=300, bbox_inches="tight", metadata=_NO_DATE[file_type])
+    return file.getvalue()
+
+
+def _scores(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]:
+    names = [_wrapped(title, 28) for title in exhibit.titles.values()]
+    figure, grid = _grid(panels, _rows_height(names), 4, names)
+    for axes, panel in zip(grid, panels, strict=True):
+        for row, cell in enumerate(panel.cells.values()):
+            if cell.value is None:
+                axes.text(0.5, row, cell.text, transform=axes.get_yaxis_transform(), **_ABSENT)
+            else:
+                _point(axes, row, cell.value, cell.low, cell.high, cell.partial, label="score, 95% interval")
+        if panel.floor is not None:
+            axes.axvspan(0, panel.floor, color=_PALE, lw=0, zorder=0, label="up to the scripted floor")
+            axes.axvline(panel.floor, color=_GREY, lw=0.6)
+        if panel.ceiling is not None:
+            axes.axvline(panel.ceiling, color=_GREEN, lw=1, ls="--", label="ceiling: the reference")
+        if panel.metric.kind == "share":
+            axes.set_xlim(-4, max(104, axes.get_xlim()[1] if axes.dataLim.x1 > 100 else 0))
+            axes.set_xticks([0, 25, 50, 75, 100])
+        else:
+            axes.axvline(0, color=_GREY, lw=0.6)
+        axes.set_xlabel(_unit(panel))
+    _legend(figure, grid, 3)
+    return figure, []
+
+
+def _cost(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]:
+    def usage(entrant: Entrant, panel: Panel) -> Usage:
+        return entrant.results[panel.dataset].usage.get("model", Usage())
+
+    scored = [(e, panel) for panel in panels for e, cell in panel.cells.items() if cell.value is not None]
+    priced = any(usage(*key).cost for key in scored)
+    measure: Callable[[Usage], float] = (
+        (lambda u: 0 if u.unpriced else u.cost or 0)
+        if priced
+        else (lambda u: 0 if u.uncounted else u.input_tokens + u.output_tokens)
+    )
+    spent = {(e, p.dataset): measure(usage(e, p)) / len(e.results[p.dataset].episodes) for e, p in scored}
+    if not any(spent.values()):
+        raise InputError("export: no chosen model has a cost or token counts to plot its scores against")
+    figure, grid = _grid(panels, 1.9, 3)
+    looks = dict(
+        zip(exhibit.titles, zip(*map(itertools.cycle, (_COLOURS, _SHAPES)), strict=False), strict=False)
+    )
+    for axes, panel in zip(grid, panels, strict=True):
+        for entrant, cell in panel.cells.items():
+            if cell.value is not None and (x := spent[entrant, panel.dataset]):
+                colour, shape = looks[entrant]
+                axes.vlines(
+                    x, cell.low or cell.value * (cell.low is None), cell.high or cell.value, colour, lw=1
+                )
+                axes.plot(
+                    x, cell.value, shape, color=colour, ms=4.5, label=_wrapped(exhibit.titles[entrant], 40)
+                )
+                axes.annotate("*" * cell.partial, (x, cell.value), (3, 1), textcoords="offset points")
+        if panel.floor is not None:
+            axes.axhline(panel.floor, color=_GREY, lw=0.7, ls=":", label="scripted floor")
+        amounts = [x for (_, dataset), x in spent.items() if dataset == panel.dataset and x]
+        _cost_axis(axes, amounts)
+        axes.set(xlabel="cost per episode" if priced else "tokens per episode", ylabel=_unit(panel))
+        axes.grid()
+    _legend(figure, grid, 3)
+    notes = ["Bars are 95% intervals. Judges and helper models are not counted."]
+    if absent := dict.fromkeys(exhibit.titles[entrant] for (entrant, _), x in spent.items() if not x):
+        notes.append(f"Left out for lack of a {'price' if priced else 'token count'}: {', '.join(absent)}.")
+    return figure, notes
+
+
+def _cost_axis(axes: Axes, amounts: Sequence[float]) -> None:
+    """Logarithmic where the costs span more than a factor of ten, and otherwise from zero."""
+    if amounts and max(amounts) > 10 * min(amounts):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if max(amounts) < 100 * min(amounts) else (1,)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_xlim(0, 1.12 * max(amounts, default=1))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.10f}".rstrip("0").rstrip(".")))
+
+
+def _differences(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]:
+    panels = [panel for panel in panels if panel.comparisons]
+    pairs = list(dict.fromkeys((test.a, test.b) for panel in panels for test in panel.comparisons))
+    if not pairs:
+        raise InputError(
+            "export: there are no two models to compare; name another run, or --against a baseline"
+        )
+    if len(pairs) > MAX_PAIRS:
+        raise InputError(f"export: {len(pairs)} pairs are too many for a figure; use --against or --model")
+    titles, minus = exhibit.titles, "\N{MINUS SIGN}"
+    names = [
+        _wrapped(titles[a], 28) + ("" if exhibit.against else f"\n{minus} {_wrapped(titles[b], 28)}")
+        for a, b in pairs
+    ]
+    figure, grid = _grid(panels, _rows_height(names), 4, names)
+    for axes, panel in zip(grid, panels, strict=True):
+        for test in panel.comparisons:
+            clear = test.p_holm < stats.ALPHA
+            look = {"label": "significant"} if clear else {"label": "not significant", "mfc": "white"}
+            partial = panel.cells[test.a].partial or panel.cells[test.b].partial
+            value, low, high = test.difference
+            _point(axes, pairs.index((test.a, test.b)), value, low, high, partial, **look)
+        reach = 1.1 * max(abs(end) for test in panel.comparisons for end in test.difference)
+        axes.axvline(0, color=_GREY, lw=0.6)
+        axes.set(xlim=(-reach, reach), xlabel="difference (points)")
+        axes.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))
+    _legend(figure, grid, 2)
+    versus = [f"Each model minus {titles[exhibit.against]}."] if exhibit.against else []
+    method = f"Significance is at p < {stats.ALPHA}, with Holm's correction within each panel."
+    return figure, [*versus, "Differences are paired by task, with 95% intervals.", method]
+
+
+_ABSENT: dict[str, Any] = {"ha": "center", "va": "center", "color": _GREY, "fontsize": 6.5}
+
+
+def _grid(
+    panels: Sequence[Panel], height: float, most: int, names: Sequence[str] = ()
+) -> tuple[Figure, list[Axes]]:
+    """Titled axes for the panels, `most` to a line. With `names`, each panel has a row for each name."""
+    lines = math.ceil(len(panels) / most)
+    across = math.ceil(len(panels) / lines)
+    size = _WIDTH if across > 1 else 0.65 * _WIDTH, lines * height + 0.3
+    figure = Figure(figsize=size, layout="constrained")
+    grid = [figure.add_subplot(lines, across, index + 1) for index in range(len(panels))]
+    for index, (axes, panel) in enumerate(zip(grid, panels, strict=True)):
+        lower = " \N{DOWNWARDS ARROW}" * (panel.metric.better == "lower")
+        axes.set_title(
+            f"{_wrapped(panel.dataset_title, 88 // across)}\n{_wrapped(panel.title, 88 // across)}{lower}"
+        )
+        if names:
+            axes.set_yticks(range(len(names)), [""] * len(names) if index % across else names)
+            axes.set_ylim(len(names) - 0.5, -0.5)
+            axes.tick_params(axis="y", length=0)
+            axes.spines["left"].set_visible(False)
+            axes.grid(axis="y")
+    return figure, grid
+
+
+def _point(
+    axes: Axes, row: int, value: float, low: float | None, high: float | None, partial: bool, **look: Any
+) -> None:
+    if low is not None and high is not None:
+        axes.hlines(row, low, high, _BLUE, lw=1.2)
+    axes.plot(value, row, "o", color=_BLUE, ms=4, zorder=3, **look)
+    if partial:
+        axes.annotate("*", (value, row), (2, 1), textcoords="offset points")
+
+
+def _legend(figure: Figure, grid: Sequence[Axes], across: int) -> None:
+    found = {
+        text: mark for axes in grid for mark, text in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(found.values(), found, loc="outside lower center", ncols=across)
+
+
+def _rows_height(names: Sequence[str]) -> float:
+    return 0.8 + len(names) * (_ROW + 0.12 * max(name.count("\n") for name in names))
+
+
+def _unit(panel: Panel) -> str:
+    return {"share": "score (%)", "count": "count", "difference": "points"}[panel.metric.kind]
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(one_line(text), width)

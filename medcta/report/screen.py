@@ -1,0 +1,119 @@
+"""The one screen that ends a run: the leaderboard, what is wrong, and where the rest is."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from medcta.report import sections, usage
+from medcta.report.board import CORRECTED, Board, Column, attributed, coverage, labels
+from medcta.report.tables import WIDTH, Table, as_text, column_groups, one_line
+
+HEIGHT = 40
+_WARNING_LINES, _LABEL_LINES = 8, 5
+_INLINE_COLUMNS = 3
+"""Up to this many columns, a model's intervals stand beside its scores. With more, they go below."""
+
+
+def screen(board: Board, places: Sequence[str]) -> str:
+    """At most HEIGHT lines of WIDTH columns for four models. `places` say where the files are.
+
+    A run that is too large for that shows fewer metrics of each dataset, down to the primary one. A small
+    run fills the room with its repeats, jury and usage.
+    """
+    ending = "\n\n".join(filter(None, [_warnings(board), "\n".join(places)]))
+    room = HEIGHT - (_height(ending) + 1 if ending else 0)
+    twins = _first_that_fits(
+        [t for digits in (1, 0, None) for t in sections.perturbations(board, primary=True, digits=digits)]
+    )
+    text = _leaderboard(board, room - sum(_height(as_text([table])) + 1 for table in twins))
+    for table in twins:
+        text += "\n\n" + _cut(as_text([table]), max(room - _height(text) - 1, 5))
+    extras = [
+        table
+        for section in (sections.repeats, sections.juries)
+        for sheet in board.sheets
+        for table in section(board, sheet)
+    ]
+    for table in [*usage.usage_tables(usage.spenders(board)), *extras]:
+        if _height(longer := f"{text}\n\n{as_text([table])}") <= room:
+            text = longer
+    return "\n\n".join(filter(None, [text, ending]))
+
+
+def _leaderboard(board: Board, room: int) -> str:
+    """The fullest leaderboard that fits, or else the smallest."""
+    correctable = any(metric.name + CORRECTED in sheet.metrics for sheet, metric in board.columns)
+    title = "Leaderboard" + ", by the published rules" * correctable
+    said, text = _labels(board), ""
+    for most in range(max(len(sheet.headline) for sheet in board.sheets), 0, -1):
+        columns = [column for column in board.columns if _rank(column) < most]
+        shown = [sheet.cell(model, metric.name) for sheet, metric in columns for model in board.models]
+        part = f" ({len(columns)} of its {len(board.columns)} metrics)" * (columns != board.columns)
+        (table,) = _first_that_fits(list(_layouts(board, title + part, columns)))
+        text = "\n".join(filter(None, [as_text([replace(table, notes=sections.legend(shown))]), said]))
+        if _height(text) <= room and len(column_groups(table)) == 1:
+            break
+    return text
+
+
+def _layouts(board: Board, title: str, columns: Sequence[Column]) -> Iterator[Table]:
+    """Ways to show these columns, the best first."""
+    with_intervals = f"{title}, with [95% intervals]"
+    rows = {(s.info.name, m.name): [s.cell(model, m.name) for model in board.models] for s, m in columns}
+    plain = sections.by_model(board, title, columns, None)
+    if len(columns) <= _INLINE_COLUMNS:
+        yield sections.by_model(board, with_intervals, columns, 1)
+    if len(board.models) <= 8:
+        below = [["", *(cell.interval() for cell in cells)] for cells in zip(*rows.values(), strict=True)]
+        lines = [line for pair in zip(plain.rows, below, strict=False) for line in pair if any(line)]
+        yield replace(plain, title=with_intervals, rows=[*lines, *plain.rows[len(below) :]])
+    for digits in (1, 0):
+        yield sections.by_metric(board, with_intervals, rows, digits)
+    yield sections.by_metric(board, title, rows, None)
+    yield plain
+
+
+def _rank(column: Column) -> int:
+    """A column's place among those of its dataset, with the primary metric first."""
+    sheet, metric = column
+    return sorted(sheet.headline, key=lambda other: other != sheet.primary).index(metric)
+
+
+def _first_that_fits(tables: Sequence[Table]) -> Sequence[Table]:
+    """The first table that needs no folding, or else the last."""
+    return [table for table in tables if len(column_groups(table)) == 1][:1] or tables[-1:]
+
+
+def _labels(board: Board) -> str:
+    said = {
+        sheet.info.name: attributed({m: labels(sheet.info, result) for m, result in sheet.results.items()})
+        for sheet in board.sheets
+    }
+    # The datasets' own notes come first, so that "synthetic" is never what a full screen cuts.
+    notes = tuple(note for sheet in board.sheets for note in sheet.info.notes)
+    found = sorted(attributed(said), key=lambda remark: not remark.startswith(notes))
+    return _cut(_wrapped(f"Labels: {'; '.join(found)}."), _LABEL_LINES) if found else ""
+
+
+def _warnings(board: Board) -> str:
+    gaps: dict[str, list[str]] = {}
+    for result in board.run.results:
+        scored, total = coverage(result)
+        if scored < total:
+            gaps.setdefault(result.model, []).append(f"{scored}/{total} scored on {result.dataset}")
+    lines = [f"{model}: only {', '.join(found)}." for model, found in gaps.items()]
+    lines += usage.troubles(usage.spenders(board))
+    return _cut("\n".join(["Warnings", *map(_wrapped, lines)]), _WARNING_LINES) if lines else ""
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(one_line(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _cut(text: str, most: int) -> str:
+    lines = text.split("\n")
+    return text if len(lines) <= most else "\n".join([*lines[: most - 1], "... the summary has the rest."])
+
+
+def _height(text: str) -> int:
+    return text.count("\n") + 1
