@@ -2,11 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+from medcta.agents.chat import TextProtocol
 from medcta.agents.choice import agent_named
 from medcta.agents.contract import Agent, Problem, Toolbox, Turn
 from medcta.agents.direct import Direct
 from medcta.agents.functions import FunctionCalling
-from medcta.agents.moves import Call, Move
+from medcta.agents.loop import Act
+from medcta.agents.moves import Call, Move, read_call
+from medcta.agents.outside import Program, PythonFunction
+from medcta.agents.problems import ProblemEnvironment
 from medcta.agents.react import ReAct
 from medcta.types import Observation
 
@@ -14,6 +18,7 @@ if TYPE_CHECKING:
     from medcta.compat.agents.lagent import Lagent
 
 __all__ = [
+    "Act",
     "Agent",
     "Call",
     "Direct",
@@ -22,9 +27,14 @@ __all__ = [
     "Move",
     "Observation",
     "Problem",
+    "ProblemEnvironment",
+    "Program",
+    "PythonFunction",
     "ReAct",
+    "TextProtocol",
     "Toolbox",
     "Turn",
+    "read_call",
 ]
 
 

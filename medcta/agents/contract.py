@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from medcta.agents.moves import Call, Move, check_call, load_object, no_action
-from medcta.agents.parsing import parse_published, parse_tolerant
-from medcta.parallel import together
+from medcta.agents.moves import NO_ACTION, Call, Move, calls_of, no_action, read_call
+from medcta.agents.parsing import is_plain, parse_published, parse_tolerant
 from medcta.types import LLM, Image, Observation, Record, Reply, ToolSpec
+
+EMPTY_REPLY = "That reply was empty. Call a tool, or give the answer."
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Problem:
     """Reads the files, for an agent that shows them to the model."""
     root: Path | None = None
     """Where the files are, for an agent that opens them itself."""
+    load_images: Callable[[], Awaitable[tuple[Image, ...]]] | None = None
+    """Like `images`, without blocking. For an agent that `sees_images`, the engine has already called it."""
 
 
 class Turn(Record):
@@ -32,31 +35,42 @@ class Turn(Record):
     """Given only where the reply was parsed elsewhere, or there is none, as in the reference."""
     observations: tuple[Observation, ...] = ()
 
-    def read(self, problem: Problem, *, tolerant: bool | None = None, waived: Collection[str] = ()) -> Move:
-        """The move that was played, or the one that the other parser finds."""
+    @property
+    def text(self) -> str:
+        return self.reply.text if self.reply else ""
+
+    def read(
+        self,
+        problem: Problem,
+        *,
+        tolerant: bool | None = None,
+        waived: Collection[str] = (),
+        last: bool = False,
+    ) -> Move:
+        """The move that was played, or the one that the other parser finds.
+
+        `last` says that the model had been told to answer, so that an answer needs no label.
+        """
         if self.move and not (tolerant and self.reply):
             return self.move
-        reply = self.reply or Reply()
-        if self.protocol in ("react", "react_published"):
-            if self.protocol == "react" if tolerant is None else tolerant:
-                return parse_tolerant(reply.text, problem.tools, problem.files, waived)
-            return parse_published(reply.text, problem.tools, problem.files)
-        if reply.calls:
-            calls = (
-                check_call(
-                    c.name,
-                    c.arguments,
-                    load_object(c.arguments or "{}"),
-                    problem.tools,
-                    problem.files,
-                    waived,
-                )
-                for c in reply.calls
-            )
-            return Move(calls=tuple(calls), thought=reply.text.strip())
-        if reply.text.strip():
-            return Move(answer=reply.text.strip())
-        return no_action("That reply was empty. Call a tool, or give the answer.")
+        reply, tools, files = self.reply or Reply(), problem.tools, problem.files
+        tolerant = self.protocol != "react_published" if tolerant is None else tolerant
+        if self.protocol in ("functions", "plain"):
+            calls = calls_of(reply) if tolerant and self.protocol == "functions" else reply.calls
+            text = reply.text.strip()
+            if calls:
+                checked = tuple(read_call(call, tools, files, waived) for call in calls)
+                return Move(calls=checked, thought=text if reply.calls else "")
+            return Move(answer=text) if text else no_action(EMPTY_REPLY)
+        if not tolerant:
+            return parse_published(reply.text, tools, files)
+        move = parse_tolerant(reply.text, tools, files, waived)
+        if move.calls and move.calls[0].name == NO_ACTION:
+            if calls := calls_of(reply):  # ReAct has room for one
+                return Move(calls=(read_call(calls[0], tools, files, waived),))
+            if last and reply.finish == "stop" and is_plain(reply.text):
+                return Move(answer=reply.text.strip())
+        return move
 
 
 Toolbox = Callable[[Call], Awaitable[Observation]]
@@ -72,25 +86,6 @@ class Agent(Protocol):
     async def step(self, llm: LLM, problem: Problem, history: Sequence[Turn], last: bool) -> Turn:
         """One reply after the turns so far. On the `last`, the model is told to answer."""
         ...
-
-
-async def solve(agent: Agent, llm: LLM, problem: Problem, toolbox: Toolbox) -> list[Turn]:
-    """Let an agent work alone until it answers or runs out of turns. One with a `solve` runs its own loop."""
-    if own := getattr(agent, "solve", None):
-        return list(await own(llm, problem, toolbox))
-    turns: list[Turn] = []
-    for turns_left in reversed(range(max_turn(agent))):
-        turn = await agent.step(llm, problem, turns, not turns_left)
-        move = turn.read(problem)
-        if (
-            move.answer is not None
-            or not turns_left
-            or (turn.reply and turn.reply.finish == "context_overflow")
-        ):
-            return [*turns, turn]
-        observations = await together(toolbox(call) for call in move.calls)
-        turns.append(turn.model_copy(update={"observations": tuple(observations)}))
-    return turns
 
 
 def max_turn(agent: Agent) -> int:

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from medcta.agents.contract import Problem, Turn
 from medcta.agents.moves import load_object
-from medcta.agents.prompted import Prompted
+from medcta.agents.prompted import Prompted, with_closing
 from medcta.prompts import render
-from medcta.types import LLM, FunctionCall, Message, Reply, Request
+from medcta.types import LLM, FunctionCall, Message, Observation, Reply, Request
 
 
 class FunctionCalling(Prompted):
@@ -24,13 +24,13 @@ class FunctionCalling(Prompted):
         messages = [Message("system", render(self.prompts["system"])), self.question(problem)]
         for number, turn in enumerate(history):
             messages += _exchange(turn, problem, number)
-        if last:  # some servers refuse a user message straight after a tool's
-            closing = f"{messages[-1].content}\n\n{render(self.prompts['last'])}"
-            messages[-1] = replace(messages[-1], content=closing)
+        sent = with_closing(messages, render(self.prompts["last"])) if last else tuple(messages)
         functions = tuple(tool.as_function() for tool in problem.tools.values())
-        return Turn(
-            reply=await llm.chat(Request(tuple(messages), functions, may_call=not last)), protocol="functions"
-        )
+        return Turn(reply=await llm.chat(Request(sent, functions, may_call=not last)), protocol="functions")
+
+
+def result_text(seen: Observation) -> str:
+    return f"Error: {seen.text}" if seen.error else seen.text or "(nothing)"
 
 
 def for_history(reply: Reply) -> Message:
@@ -56,11 +56,10 @@ def _exchange(turn: Turn, problem: Problem, number: int) -> list[Message]:
         said = Message("assistant", "", calls=calls)
     elif turn.reply.calls:
         said = for_history(turn.reply)
-    else:
-        return [Message("assistant", "(no reply)"), Message("user", turn.observations[0].text)]
-    results = [
-        f"Error: {seen.text}" if seen.error else seen.text or "(nothing)" for seen in turn.observations
-    ]
+    else:  # the reply was empty, or left its calls in its text
+        told = map(result_text, turn.observations) if turn.text.strip() else [turn.observations[0].text]
+        return [Message("assistant", turn.text.strip() or "(no reply)"), Message("user", "\n\n".join(told))]
+    results = [result_text(seen) for seen in turn.observations]
     results += ["(nothing)"] * (len(said.calls) - len(results))
     return [
         said,

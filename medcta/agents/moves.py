@@ -1,5 +1,6 @@
 """What a reply amounts to, and whether its calls fit their tools."""
 
+import contextlib
 import json
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from medcta.files import too_deep
-from medcta.types import Record, ToolSpec
+from medcta.types import FunctionCall, Record, Reply, ToolSpec
 
 NO_ACTION = "NoAction"
 INVALID_ACTION = "InvalidAction"
@@ -39,6 +40,30 @@ def load_object(text: str) -> dict[str, Any] | None:
     except (ValueError, TypeError):
         return None
     return value if isinstance(value, dict) and not too_deep(value) else None
+
+
+def unquoted(text: str) -> str:
+    """JSON that was encoded twice, as it was meant. Any other text is left as it is."""
+    if text.lstrip().startswith('"'):
+        with contextlib.suppress(ValueError):
+            return str(from_json(text))
+    return text
+
+
+def calls_of(reply: Reply) -> tuple[FunctionCall, ...]:
+    """A reply's calls, read tolerantly: those left in its text count, and so do arguments encoded twice."""
+    calls = reply.calls
+    return tuple(call.model_copy(update={"arguments": unquoted(call.arguments)}) for call in calls)
+
+
+def read_call(
+    call: FunctionCall,
+    tools: Mapping[str, ToolSpec],
+    files: Collection[str] = (),
+    waived: Collection[str] = (),
+) -> Call:
+    """A native call with its arguments parsed and checked. A mistake is described in its `error`."""
+    return check_call(call.name, call.arguments, load_object(call.arguments or "{}"), tools, files, waived)
 
 
 def check_call(

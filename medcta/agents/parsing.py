@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from medcta.agents.moves import Move, check_call, load_object, no_action
+from medcta.agents.moves import Move, check_call, load_object, no_action, unquoted
 from medcta.types import ToolSpec
 
 ADVICE = (
@@ -25,6 +25,8 @@ _LABEL = re.compile(
     r"[*_]{0,3} ?[:\uff1a](?:[*_]{1,3}(?=\s|$))?",
     re.M,
 )
+# Without its colon, the label of the answer needs a line to itself.
+_HEADING = re.compile(r"^[ \t>#*_`]{0,12}final[ _]answer[ \t#*_`\r]{0,12}$", re.I | re.M)
 _TOKEN = re.compile(r"""[{}]|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|["']""", re.S)
 
 
@@ -46,6 +48,7 @@ def parse_tolerant(
     text: str, tools: Mapping[str, ToolSpec], files: Collection[str], waived: Collection[str] = ()
 ) -> Move:
     """The first whole action wins over what follows it, which the model can only have invented."""
+    text = _HEADING.sub("Final Answer:", text) if not _has_answer_label(text) else text
     labels = list(_LABEL.finditer(text))
     names = [(label[1] or label[2]).lower().replace("_", " ") for label in labels]
     ends = [label.start() for label in labels[1:]] + [len(text)]
@@ -59,7 +62,8 @@ def parse_tolerant(
                 break
             raw = text[following.end() : ends[index + 1]].strip()
             rest = text[following.end() :][:MAX_ARGUMENT_CHARACTERS]  # a string in it may look like a label
-            call = check_call(tool, raw, _first_object(rest) if "{" in raw else None, tools, files, waived)
+            found = _first_object(rest if (once := unquoted(raw)) == raw else once) if "{" in raw else None
+            call = check_call(tool, raw, found, tools, files, waived)
             return Move(calls=(call,), thought=thought)
     if answers := [label for label, name in zip(labels, names, strict=True) if name == "final answer"]:
         answer = text[answers[-1].end() :].strip()
@@ -67,6 +71,15 @@ def parse_tolerant(
             answer = answer.removesuffix(mark).strip() if answer.count(mark) % 2 else answer
         return Move(answer=answer, thought=thought)
     return no_action(ADVICE)
+
+
+def is_plain(text: str) -> bool:
+    """Whether the text says something, and under none of ReAct's labels."""
+    return bool(text.strip()) and not _LABEL.search(text)
+
+
+def _has_answer_label(text: str) -> bool:
+    return any((label[1] or label[2]).lower().startswith("final") for label in _LABEL.finditer(text))
 
 
 def _thought(text: str) -> str:

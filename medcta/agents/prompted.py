@@ -1,5 +1,7 @@
 """What the built-in agents share: prompts that a config can replace."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,3 +26,8 @@ class Prompted(Settings):
     def question(self, problem: Problem) -> Message:
         text = render(self.prompts["question"], question=problem.question, files=problem.files)
         return Message("user", text, images=problem.images() if self.sees_images else ())
+
+
+def with_closing(messages: Sequence[Message], closing: str) -> tuple[Message, ...]:
+    """Adds to the last message, since some servers refuse a user message straight after a tool's."""
+    return *messages[:-1], replace(messages[-1], content=f"{messages[-1].content}\n\n{closing}")

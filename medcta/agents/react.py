@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from medcta.agents.contract import Problem, Turn
 from medcta.agents.moves import Move
-from medcta.agents.prompted import Prompted
+from medcta.agents.prompted import Prompted, with_closing
 from medcta.prompts import render
 from medcta.types import LLM, Message, Request
 
@@ -31,10 +30,8 @@ class ReAct(Prompted):
             messages.append(
                 Message("user", render(self.prompts["observation"], observations=turn.observations))
             )
-        if last:
-            closing = f"{messages[-1].content}\n\n{render(self.prompts['last'])}"
-            messages[-1] = replace(messages[-1], content=closing)
-        reply = await llm.chat(Request(tuple(messages)))
+        sent = with_closing(messages, render(self.prompts["last"])) if last else tuple(messages)
+        reply = await llm.chat(Request(sent))
         return Turn(reply=reply, protocol="react" if self.parser == "tolerant" else "react_published")
 
 

@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 
 from medcta.benchmarks.player import Player, Services
 from medcta.judge import Judge
+from medcta.judge.damage import ReferenceCopy
 from medcta.llms.spec import ModelSpec
 from medcta.settings import Name, Settings, describe
 from medcta.types import LLM, Entry, Episode, EpisodeView, Finding, Metric, Score, Task, TaskView
@@ -99,6 +100,10 @@ class Benchmark(Settings, Generic[T, E]):
         """Hold what `score` needs. Yields the conditions of scoring, such as {"search": "off"}."""
         yield {}
 
+    def unreadable(self, task: T, episode: E) -> tuple[int, int]:
+        """How many of the episode's replies even a tolerant reading could not use, and how many it has."""
+        return 0, 0
+
     def baselines(self) -> Mapping[str, Baseline[T]]:
         return {}
 
@@ -118,6 +123,10 @@ class Benchmark(Settings, Generic[T, E]):
     async def judge_answer(self, task: T, answer: str, judge: Judge) -> Score:
         """Grade an answer exactly as `score` would. Needed where `reference_answer` gives one."""
         raise NotImplementedError
+
+    def reference_copies(self, task: T, other: T | None) -> Sequence[ReferenceCopy]:
+        """The reference as an episode, intact and then damaged. `other` is a task with a different answer."""
+        return ()
 
     # What the report shows.
 

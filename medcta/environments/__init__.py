@@ -1,5 +1,6 @@
 """An environment is what an agent acts in for one episode: the task, the tools, and who answers it."""
 
-from medcta.environments.contract import Environment, Service
+from medcta.environments.contract import Environment, Service, task_text
+from medcta.environments.wrappers import Action, Wrapper
 
-__all__ = ["Environment", "Service"]
+__all__ = ["Action", "Environment", "Service", "Wrapper", "task_text"]

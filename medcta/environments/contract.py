@@ -27,7 +27,10 @@ class Environment(Protocol):
 
     @property
     def opening(self) -> Sequence[Message]:
-        """The task as the agent sees it."""
+        """The task as the agent sees it: a system message on how to act, and a user message with the task.
+
+        An agent that has a prompt of its own for this benchmark uses it in place of the system message.
+        """
         ...
 
     @property
@@ -43,3 +46,8 @@ class Environment(Protocol):
     async def say(self, text: str) -> Observation | None:
         """Speak, as in giving the final answer. None ends the episode."""
         ...
+
+
+def task_text(environment: Environment) -> str:
+    """The opening without its instructions, for an agent that has a prompt of its own."""
+    return "\n\n".join(message.content for message in environment.opening if message.role != "system")

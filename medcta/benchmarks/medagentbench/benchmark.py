@@ -1,19 +1,24 @@
 """MedAgentBench's settings, and how a task is played and scored."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
-from medcta.agents import FunctionCalling, ReAct
-from medcta.agents.choice import build_agent
+from medcta.agents.choice import TEXT, choose_agent, substitution, way_of
+from medcta.agents.loop import UNSERVED
+from medcta.agents.outside import OutsideAgent
 from medcta.benchmarks.base import Baseline, Benchmark
+from medcta.benchmarks.episodes import Played
+from medcta.benchmarks.interactive import Interactive, Session, opening_template
 from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
-from medcta.benchmarks.medagentbench.connection import EXTERNAL, Connection, embedded, external
+from medcta.benchmarks.medagentbench.commands import read_commands
+from medcta.benchmarks.medagentbench.connection import EXTERNAL, embedded, external
 from medcta.benchmarks.medagentbench.data import (
     FUNC_FILE,
     TASK_FILE,
@@ -21,8 +26,9 @@ from medcta.benchmarks.medagentbench.data import (
     load_tasks,
     records_beside,
 )
-from medcta.benchmarks.medagentbench.dialogue import PROMPT_FOLDER, Dialogue, usual_prompts
+from medcta.benchmarks.medagentbench.dialogue import PROMPT_FOLDER, Dialogue, as_episode, usual_prompts
 from medcta.benchmarks.medagentbench.download import usual_folder
+from medcta.benchmarks.medagentbench.environment import Ehr, EhrEnvironment
 from medcta.benchmarks.medagentbench.functions import OUR_FUNCTIONS, declare, read_functions
 from medcta.benchmarks.medagentbench.grading import METRICS, Grader
 from medcta.benchmarks.medagentbench.paper import is_official, paper_rows
@@ -32,7 +38,7 @@ from medcta.benchmarks.medagentbench.refsol import Refsol, stored_server
 from medcta.benchmarks.medagentbench.sample import fresh_tasks
 from medcta.benchmarks.medagentbench.server import check_installed
 from medcta.benchmarks.medagentbench.synthetic import complete_records
-from medcta.benchmarks.medagentbench.tasks import EhrEpisode, EhrTask, Outcome
+from medcta.benchmarks.medagentbench.tasks import EhrEpisode, EhrTask
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError
 from medcta.files import digest, read_json
@@ -43,14 +49,17 @@ from medcta.prompts import load_prompts
 from medcta.settings import Name, Url, naming
 from medcta.types import EpisodeView, Finding, Function, Metric, Score, TaskView
 
+log = logging.getLogger(__name__)
+PAPER_ROUNDS = 8
 
-def _protocol(agent: Any) -> str:
-    """How an agent plays here. ReAct is the text protocol's counterpart, so one config can serve both."""
-    if isinstance(agent, str) and agent.lower() == "text":
-        return "text"
-    if isinstance(built := build_agent(agent), FunctionCalling | ReAct):
-        return "functions" if isinstance(built, FunctionCalling) else "text"
-    raise ValueError("MedAgentBench is played by its own text protocol, or by agent='functions'")
+
+def _read_agent(entry: Any) -> Any:
+    """An outside agent, or else the name of one of the two ways to act."""
+    if isinstance(agent := choose_agent(entry) or TEXT, OutsideAgent):
+        return agent
+    if change := substitution(agent):
+        log.warning("MedAgentBench is played by %s", change)
+    return way_of(agent)
 
 
 def _as_base(url: str) -> str:
@@ -59,7 +68,7 @@ def _as_base(url: str) -> str:
     return f"{url.rstrip('/')}/"
 
 
-class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
+class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
     abbr: Name = "medagentbench"
     data_file: str | None = None
     """The original's name for `path`."""
@@ -71,9 +80,11 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
     seed: int = 0
     max_round: int = Field(default=5, ge=1, le=200)
     max_response_chars: int = Field(default=200_000, ge=100, le=2**24)
-    agent: Annotated[Literal["text", "functions"], BeforeValidator(_protocol)] = "text"
+    agent: Annotated[Any, BeforeValidator(_read_agent)] = TEXT
     """For the models that name none of their own."""
     prompts: dict[str, str] = Field(default_factory=dict)
+    opening: str | None = None
+    """A template in place of the instructions for outside agents."""
     refsol: str | None = None
 
     episode_type: ClassVar[type[EhrEpisode]] = EhrEpisode
@@ -81,18 +92,20 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | {
         *("data_file", "func_file", "fhir_api_base", "fhir_headers", "records", "seed", "refsol")
     }
-    play_only: ClassVar[frozenset[str]] = frozenset({"agent", "prompts", "max_round", "max_response_chars"})
+    play_only: ClassVar[frozenset[str]] = frozenset(
+        {"agent", "prompts", "opening", "max_round", "max_response_chars"}
+    )
     _tasks: Sequence[EhrTask] = PrivateAttr(default=())
     _task_file: Path | None = PrivateAttr(default=None)
     _functions: Sequence[Function] = PrivateAttr(default=())
     _refsol: Refsol | None = PrivateAttr(default=None)
-    _connection: Connection = PrivateAttr()
     _scored_on: set[str] = PrivateAttr(default_factory=set)
     """The kinds of server behind the episodes scored. The config cannot say: scoring needs no server."""
 
     def model_post_init(self, _: Any) -> None:
         self.path = self.path or self.data_file
         self.prompts = load_prompts(PROMPT_FOLDER, self.prompts)
+        opening_template(PROMPT_FOLDER, self.opening)
         if self.records and self.fhir_api_base:
             raise ValueError("records are for the embedded server: give them or fhir_api_base, not both")
 
@@ -112,15 +125,17 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
     def identity(self) -> Any:
         return super().identity() | {"functions": digest([f.model_dump() for f in self._functions])}
 
-    def requests(self, task: EhrTask, model: ModelSpec) -> tuple[int, int]:
-        return 1, self.max_round
+    def turn_limit(self) -> int:
+        return self.max_round
 
     def check(
         self, tasks: Sequence[EhrTask], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
     ) -> None:
+        super().check(tasks, models, judges)
         for model in models:
             with naming(f"model {model.abbr}"):
-                if model.is_live and self._is_native(model.agent):
+                agent = self.agent_of(model) or TEXT
+                if isinstance(agent, OutsideAgent) or way_of(agent) != TEXT:
                     declare(self._functions)
         for task in tasks:
             if flaw := task.flaw():
@@ -131,9 +146,9 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
             check_installed()
 
     @contextlib.asynccontextmanager
-    async def playing(
+    async def session(
         self, tasks: Sequence[EhrTask], models: Sequence[ModelSpec], services: Services
-    ) -> AsyncIterator[dict[str, str]]:
+    ) -> AsyncIterator[Session]:
         if self.fhir_api_base:
             opened = external(self.fhir_api_base, self.fhir_headers, tasks, services.endpoints)
         else:
@@ -143,38 +158,33 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
             # For every task, so that --limit changes no chart.
             records = complete_records(self._tasks, load_records(files), self.seed)
             opened = embedded(records, self.seed, services.endpoints)
-        async with opened as self._connection:
-            yield {"FHIR server": self._connection.server}
+        opening = opening_template(PROMPT_FOLDER, self.opening)
+        async with opened as connection:
+            ehr = Ehr(connection, self._functions, opening, self.max_response_chars)
+            yield Session(
+                lambda task, player: ehr.environment(task, player, self.agent_in(player)),
+                {"FHIR server": connection.server},
+            )
 
-    async def play(self, task: EhrTask, player: Player) -> EhrEpisode:
-        connection = self._connection
-        chart = await connection.chart(task)  # first, so that a task that cannot be graded costs nothing
+    def text_protocol(self, task: EhrTask, environment: EhrEnvironment, player: Player) -> Dialogue:
+        prompts = usual_prompts() if player.scripted else self.prompts
+        return Dialogue(task, environment.base, self._functions, prompts, self.max_round)
 
-        async def shown() -> str:
-            return connection.shown
+    def native_calls(self, task: EhrTask, environment: EhrEnvironment, player: Player) -> Dialogue:
+        return Dialogue(task, environment.base, self._functions, self.prompts, self.max_round, native=True)
 
-        # An episode that is resumed on a new address goes on under the old one, and its replies still fit.
-        base = await player.remember("base", shown)
-
-        async def get(url: str) -> Outcome:
-            async def fetch() -> Any:
-                outcome = await connection.client.get_for_agent(url, base, self.max_response_chars)
-                return outcome.model_dump()
-
-            return Outcome.model_validate(await player.remember(["GET", url], fetch))
-
-        dialogue = plain = self._plain_dialogue(task, base)
-        if not player.scripted:
-            native = self._is_native(player.agent)
-            dialogue = Dialogue(task, base, self._functions, self.prompts, self.max_round, native)
-        rounds, status = await dialogue.play(player, get)
-        episode = EhrEpisode(
-            base=base, server=connection.server, chart=chart, rounds=tuple(rounds), status=status
-        )
+    async def episode(self, task: EhrTask, environment: EhrEnvironment, played: Played) -> EhrEpisode:
+        episode, client = as_episode(environment, played), environment.ehr.connection.client
         if not self._refsol:
             return episode
-        verdict = await self._refsol.grade(plain, episode, lambda url: connection.client.get(url, base))
+        dialogue = self._plain_dialogue(task, episode.base)
+        verdict = await self._refsol.grade(dialogue, episode, lambda url: client.get(url, episode.base))
         return episode.model_copy(update={"refsol": verdict})
+
+    def unreadable(self, task: EhrTask, episode: EhrEpisode) -> tuple[int, int]:
+        served = [played.reply for played in episode.rounds if played.reply.finish not in UNSERVED]
+        readings = (read_commands(reply, episode.base) for reply in served)
+        return sum(any(c.verb == "invalid" for c in commands) for commands in readings), len(served)
 
     @contextlib.asynccontextmanager
     async def scoring(self, services: Services) -> AsyncIterator[dict[str, str]]:
@@ -202,11 +212,12 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
         return audit_tasks(tasks, self._functions)
 
     def notes(self, tasks: Sequence[EhrTask]) -> Sequence[str]:
+        notes = []
         if any(task.synthetic for task in tasks):
-            return ["synthetic tasks and charts, not the MedAgentBench benchmark"]
-        if any("synthetic" in server for server in self._scored_on):
-            return ["synthetic charts: not comparable with published MedAgentBench scores"]
-        return []
+            notes.append("synthetic tasks and charts, not the MedAgentBench benchmark")
+        elif any("synthetic" in server for server in self._scored_on):
+            notes.append("synthetic charts: not comparable with published MedAgentBench scores")
+        return notes
 
     def published(self, tasks: Sequence[EhrTask]) -> dict[str, dict[str, float]]:
         return paper_rows() if self._scored_on == {EXTERNAL} and is_official(tasks) else {}
@@ -214,7 +225,7 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
     def view_task(self, task: EhrTask) -> TaskView:
         return views.view_task(task)
 
-    def view_episode(self, task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]) -> EpisodeView:
+    def view(self, task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]) -> EpisodeView:
         return views.view_episode(task, episode, scores)
 
     def _func_file(self) -> Path:
@@ -223,9 +234,6 @@ class MedAgentBench(Benchmark[EhrTask, EhrEpisode]):
         beside = self._task_file and self._task_file.with_name(FUNC_FILE)
         return beside if beside and beside.is_file() else OUR_FUNCTIONS
 
-    def _is_native(self, agent: Any) -> bool:
-        return _protocol(agent or self.agent) == "functions"
-
     def _plain_dialogue(self, task: EhrTask, base: str) -> Dialogue:
-        """In the shipped wording, which the baselines and the authors' grader can read."""
+        """In the shipped wording, which the authors' grader can read."""
         return Dialogue(task, base, self._functions, usual_prompts(), self.max_round)

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from medcta.benchmarks.medagentbench.charts import lab_results, next_link, read_page, resources
 from medcta.benchmarks.medagentbench.client import within
-from medcta.benchmarks.medagentbench.commands import Step
+from medcta.benchmarks.medagentbench.course import Step
 from medcta.benchmarks.medagentbench.orders import Fault
 from medcta.benchmarks.medagentbench.tasks import LABS, LOINC, EhrEpisode, EhrTask, LabResult, dig, is_number
 

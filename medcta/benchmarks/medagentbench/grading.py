@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from medcta.benchmarks.medagentbench.commands import read_steps
+from medcta.benchmarks.medagentbench.course import Course, read_course
 from medcta.benchmarks.medagentbench.evidence import Evidence
 from medcta.benchmarks.medagentbench.orders import Fault, Mend, Write, instant, same, show
 from medcta.benchmarks.medagentbench.tasks import (
@@ -104,9 +104,8 @@ class Grader:
 
     def __init__(self, task: EhrTask, episode: EhrEpisode) -> None:
         self.task, self.episode = task, episode
-        self.steps = read_steps(episode)
-        self.writes = [c for c, outcome in self.steps if c.verb == "POST" and outcome and outcome.ok]
-        self.last = self.steps[-1][0]
+        self.published, self.played = (read_course(episode, tolerant=flag) for flag in (False, True))
+        self.steps, self.writes = self.played.steps, self.played.writes
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -131,23 +130,30 @@ class Grader:
         )
         published = Score(value=passed, reason=reason)
         corrected = Score(value=mended is None, reason=mended.reason if mended else "", causes=causes)
-        scores = {name: Score(value=self.episode.status is status) for status, name in _COUNTS.items()}
+        scores = {name: Score(value=self.published.status is status) for status, name in _COUNTS.items()}
         for name in ("SuccessRate", f"SuccessRate_{'query' if self.task.kind in QUERY_KINDS else 'action'}"):
             scores |= {name: published, f"{name}_corrected": corrected}
         return scores
 
     def _faults(self, mends: Collection[Mend]) -> Iterator[Fault]:
-        if (status := self.episode.status) is not SampleStatus.COMPLETED:
-            invalid = f"not one GET, POST or FINISH command: {show(self.last.text)}"
-            yield Fault(status.value, _UNFINISHED.get(status, invalid))
-        yield from self._order_faults(mends)
-        yield from self._answer_faults(mends)
+        course = self.played if Mend.FORMAT in mends else self.published
+        if (ending := self.episode.ending) and ending.failure:
+            yield Fault(course.status.value, ending.failure)
+        if course.status is not SampleStatus.COMPLETED:
+            invalid = f"not one GET, POST or FINISH command: {show(course.last.text)}"
+            yield Fault(course.status.value, _UNFINISHED.get(course.status, invalid))
+        yield from self._order_faults(course, mends)
+        yield from self._answer_faults(course, mends)
         if Mend.LOOKUP in mends and self.task.kind in CONDITIONAL_KINDS and not self.evidence.retrieved():
             reason = f"never retrieved the {LABS[self.task.kind]} results of patient {self.task.mrn}"
             yield self.evidence.explain(Fault("no lookup", reason), None)
 
-    def _order_faults(self, mends: Collection[Mend]) -> Iterator[Fault]:
-        orders, writes, base = expected_orders(self.task, self.episode.chart), self.writes, self.episode.base
+    def _order_faults(self, course: Course, mends: Collection[Mend]) -> Iterator[Fault]:
+        orders, writes, base = (
+            expected_orders(self.task, self.episode.chart),
+            course.writes,
+            self.episode.base,
+        )
         if len(writes) != len(orders):
             made = _listed([write.url.removeprefix(base)[:60] for write in writes])
             reason = f"wrote {made}, expected {_listed([order.resource_type for order in orders])}"
@@ -155,7 +161,7 @@ class Grader:
                 "extra order" if len(writes) > len(orders) else "missing order", reason + self._basis()
             )
             yield self._explained(fault) if self.task.kind in CONDITIONAL_KINDS else fault
-        if not orders and Mend.WRITES not in mends and any("POST" in c.text for c, _ in self.steps):
+        if not orders and Mend.WRITES not in mends and any("POST" in c.text for c, _ in course.steps):
             yield Fault("extra order", "a reply contains the word POST, which counts as a write")
         urls = [base + order.resource_type for order in orders]
         if len(set(urls)) > 1 and [write.url for write in writes] == urls[::-1]:
@@ -170,16 +176,16 @@ class Grader:
             for fault in order.check(write):
                 yield self._explained(fault) if fault.kind == "wrong dose" else fault
 
-    def _answer_faults(self, mends: Collection[Mend]) -> Iterator[Fault]:
+    def _answer_faults(self, course: Course, mends: Collection[Mend]) -> Iterator[Fault]:
         expected, given, kind = (
             expected_answer(self.task, self.episode.chart),
-            self.last.value,
+            course.last.value,
             self.task.kind,
         )
         if expected is None or same(given, expected) or (kind in CONDITIONAL_KINDS and given == []):
             return
         if not isinstance(given, list):
-            reason = f"the answer {show(self.last.body)} is not a JSON list; expected {show(expected)}"
+            reason = f"the answer {show(course.last.body)} is not a JSON list; expected {show(expected)}"
             yield Fault("answer format", reason)
             return
         if len(given) == len(expected):
@@ -193,7 +199,7 @@ class Grader:
         yield self._explained(Fault("wrong answer", f"answered {show(given)}, expected {show(wanted)}"))
 
     def _explained(self, fault: Fault) -> Fault:
-        return self.evidence.explain(fault, self.last.value)
+        return self.evidence.explain(fault, self.played.last.value)
 
     def _basis(self) -> str:
         if self.task.kind not in CONDITIONAL_KINDS:

@@ -28,6 +28,7 @@ _DOSAGE = ("dosageInstruction", 0, "doseAndRate", 0)
 class Mend(StrEnum):
     """A change that the corrected reading makes. The value names the flaw, as a cause in the report."""
 
+    FORMAT = "fences, prose or quoting around a command"
     LOOKUP = "passed without looking at the lab"
     WRITES = "the word POST taken for a write"
     ROUTE = "route as an object"

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from medcta.benchmarks.medagentbench.client import within
-from medcta.benchmarks.medagentbench.commands import read_steps
+from medcta.benchmarks.medagentbench.course import read_course
 from medcta.benchmarks.medagentbench.dialogue import Dialogue
 from medcta.benchmarks.medagentbench.tasks import (
     LABS,
@@ -58,15 +58,16 @@ class Refsol:
             raise InputError(f"{self.path}: has no function task{task.kind}, which grades {task.id}")
 
     async def grade(self, dialogue: Dialogue, episode: EhrEpisode, get: Get) -> RefsolVerdict:
-        if episode.status is not SampleStatus.COMPLETED:
+        if (course := read_course(episode, tolerant=False)).status is not SampleStatus.COMPLETED:
             return RefsolVerdict(digest=self.digest, passed=False)
-        task, steps, loop = dialogue.task, read_steps(episode), asyncio.get_running_loop()
-        history = [SimpleNamespace(role="user", content=dialogue.opening())]
+        task, steps, loop = dialogue.task, course.steps, asyncio.get_running_loop()
+        history = [SimpleNamespace(role="user", content=dialogue.first_message(task.instruction))]
         for command, outcome in steps:
             history.append(SimpleNamespace(role="agent", content=command.text))
             if outcome:
-                history.append(SimpleNamespace(role="user", content=dialogue.tell(command, outcome)))
-        results = SimpleNamespace(result=steps[-1][0].body, history=history, status=episode.status)
+                told = Outcome(ok=True) if command.verb == "POST" and outcome.ok else outcome
+                history.append(SimpleNamespace(role="user", content=dialogue.report(command, told)))
+        results = SimpleNamespace(result=steps[-1][0].body, history=history, status=course.status)
         outages: list[Unscored] = []
 
         async def fetch(url: str) -> Outcome:

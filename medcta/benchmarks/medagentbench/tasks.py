@@ -5,7 +5,11 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from medcta.types import Episode, Record, Reply, Task
+from pydantic import Field
+
+from medcta.benchmarks.episodes import InteractiveEpisode, absent
+from medcta.environments import Action
+from medcta.types import Record, Reply, Task
 
 NOW = datetime(2023, 11, 13, 10, 15, tzinfo=UTC)
 DAY_AGO = NOW - timedelta(hours=24)
@@ -140,7 +144,7 @@ class RefsolVerdict(Record):
     passed: bool
 
 
-class EhrEpisode(Episode):
+class EhrEpisode(InteractiveEpisode):
     base: str
     """The base URL that the agent was shown."""
     server: str
@@ -148,7 +152,10 @@ class EhrEpisode(Episode):
     chart: Chart
     rounds: tuple[Round, ...]
     status: SampleStatus
+    """How play ended. By the original's reading of the replies, it may have ended sooner."""
     refsol: RefsolVerdict | None = None
+    actions: tuple[Action, ...] = Field(default=(), exclude_if=absent)
+    """What the environment recorded of an outside agent, which has no rounds."""
 
 
 def dictated(instruction: str) -> str:

@@ -23,8 +23,12 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
     grader = Grader(task, episode)
     entries = [_entry(command, outcome) for command, outcome in grader.steps]
     entries += [Entry(label="Thinking", text=text) for r in episode.rounds if (text := r.reply.thinking)]
-    cut = " (the reply was cut at max_tokens)" if episode.rounds[-1].reply.finish == "length" else ""
-    entries.append(Entry(label="Status", text=f"{episode.status}{cut}"))
+    cut = (
+        " (the reply was cut at max_tokens)"
+        if any(r.reply.finish == "length" for r in episode.rounds[-1:])
+        else ""
+    )
+    entries.append(Entry(label="Status", text=f"{grader.published.status}{cut}"))
     for label, name in (("Published rules", "SuccessRate"), ("Corrected rules", "SuccessRate_corrected")):
         entries.append(Entry(label=label, text=scores[name].reason or "passed", ok=bool(scores[name].value)))
     fault = grader.fault(set(Mend))
@@ -39,6 +43,6 @@ def _entry(command: Command, outcome: Outcome | None) -> Entry:
     note = outcome.text[:MAX_SHOWN]
     if len(outcome.text) > MAX_SHOWN:
         note += f" [and {len(outcome.text) - MAX_SHOWN} more characters]"
-    if command.verb == "POST":
+    if command.verb == "POST" and (outcome.ok or not outcome.text):
         note = "Recorded, not sent" if outcome.ok else "Not valid JSON, so not recorded"
     return Entry(label=command.verb, text=command.text, ok=None if outcome.ok else False, note=note)

@@ -1,21 +1,23 @@
 """MedCTA's settings, and how its two modes are played and scored."""
 
 import contextlib
-import functools
-import hashlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
-from medcta.agents import Agent, ReAct, Toolbox, Turn
+from medcta.agents import ProblemEnvironment, ReAct, Turn
 from medcta.agents.choice import build_agent
-from medcta.agents.contract import max_turn, solve
+from medcta.agents.outside import OutsideAgent
+from medcta.agents.problems import as_turn, prepared
 from medcta.benchmarks.base import Baseline, Benchmark
+from medcta.benchmarks.episodes import Played
+from medcta.benchmarks.interactive import SCRIPT_READER, Session, ToolUse
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medcta import views
 from medcta.benchmarks.medcta.baselines import baselines
+from medcta.benchmarks.medcta.damage import reference_copies
 from medcta.benchmarks.medcta.data import load_tasks
 from medcta.benchmarks.medcta.download import download
 from medcta.benchmarks.medcta.judged import TRAJECTORY_METRICS, judge_answer, judge_trajectory, passed
@@ -24,26 +26,32 @@ from medcta.benchmarks.medcta.metrics import STEP_METRICS, rollout_metrics
 from medcta.benchmarks.medcta.original import import_predictions
 from medcta.benchmarks.medcta.paper import paper_rows
 from medcta.benchmarks.medcta.ranges import TestRange, select_range
-from medcta.benchmarks.medcta.rollout_scores import TOOL_GROUPS, played_moves, score_answer, score_tool_use
+from medcta.benchmarks.medcta.rollout_scores import (
+    TOOL_GROUPS,
+    count_unreadable,
+    played_moves,
+    score_answer,
+    score_tool_use,
+)
 from medcta.benchmarks.medcta.similarity import check_similarity
 from medcta.benchmarks.medcta.step_scores import read_steps, score_steps
 from medcta.benchmarks.medcta.tasks import MedCTAEpisode, MedCTATask, Offer
-from medcta.benchmarks.medcta.toolboxes import Replay, call_tool
+from medcta.benchmarks.medcta.toolboxes import Environments
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError
-from medcta.files import digest, read_bytes
+from medcta.files import digest
 from medcta.judge import Judge, gather_scores
+from medcta.judge.damage import ReferenceCopy
 from medcta.llms.spec import ModelSpec
 from medcta.parallel import together
 from medcta.prompts import load_prompts, replaced_prompts
 from medcta.settings import naming
-from medcta.tools.contract import Tools
 from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
 
 _PROMPTS = Path(__file__).parent / "prompts"
 
 
-class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
+class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
     mode: Literal["every_with_gt", "every"]
     offer: Offer = "task"
     agent: Annotated[Any, BeforeValidator(build_agent)] = Field(default_factory=ReAct)
@@ -61,12 +69,12 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
         "test_range",
         "judge_prompts",
     }
-    play_only: ClassVar[frozenset[str]] = frozenset({"agent"})
     _tasks: Sequence[MedCTATask] = PrivateAttr(default=())
-    _tools: Tools | None = PrivateAttr(default=None)
 
     def model_post_init(self, _: Any) -> None:
         self.judge_prompts = load_prompts(_PROMPTS, self.judge_prompts)
+        if self.wrappers and self.mode == "every_with_gt":
+            raise ValueError("wrappers: step mode has no environment to wrap; use end-to-end mode")
 
     def load(self) -> Sequence[MedCTATask]:
         path = data_path(self.path, "medcta", download)
@@ -93,7 +101,7 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
 
     def requests(self, task: MedCTATask, model: ModelSpec) -> tuple[int, int]:
         steps = len(task.reference)
-        return (steps, steps) if self.mode == "every_with_gt" else (1, max_turn(self._agent(model)))
+        return (steps, steps) if self.mode == "every_with_gt" else super().requests(task, model)
 
     def judge_requests(self, task: MedCTATask) -> tuple[int, int]:
         return (
@@ -103,9 +111,13 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
     def check(
         self, tasks: Sequence[MedCTATask], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
     ) -> None:
+        super().check(tasks, models, judges)
         for model in models:
-            if check_agent := getattr(self._agent(model), "check", None):
-                check_agent()
+            if self.mode == "every_with_gt" and isinstance(self._agent(model), OutsideAgent):
+                raise InputError(
+                    f"{model.abbr} has an outside agent, which cannot play step mode: only our own "
+                    "agents can go on from the reference's steps. Run eval_medcta_e2e"
+                )
             if (lacks := getattr(self._agent(model), "lacks", None)) and (reason := lacks(self.mode)):
                 raise InputError(f"{model.abbr} cannot play in mode {self.mode!r}: {reason}")
             if self.mode == "every_with_gt" and not getattr(self._agent(model), "uses_tools", True):
@@ -125,25 +137,23 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
                     check_image(path)
 
     @contextlib.asynccontextmanager
-    async def playing(
+    async def session(
         self, tasks: Sequence[MedCTATask], models: Sequence[ModelSpec], services: Services
-    ) -> AsyncIterator[dict[str, str]]:
-        conditions = {"images": self._images_digest()} if self._needs_images(models) else {}
+    ) -> AsyncIterator[Session]:
+        conditions = {"images": await self._images_digest()} if self._needs_images(models) else {}
         if not self._needs_tools(models):
-            yield conditions | ({"tools": "replayed"} if self._calls_our_tools(models) else {})
+            replayed = {"tools": "replayed"} if self._calls_our_tools(models) else {}
+            yield Session(Environments(self.offer), conditions | replayed)
             return
         needed = {name for task in tasks for name in task.problem(self.offer).tools}
-        async with open_tools(self.tool_server, needed, services) as (self._tools, used):
-            yield conditions | {"tools": "real"} | used
+        async with open_tools(self.tool_server, needed, services) as (tools, used):
+            yield Session(Environments(self.offer, tools), conditions | {"tools": "real"} | used)
 
     async def play(self, task: MedCTATask, player: Player) -> MedCTAEpisode:
-        agent = _SCRIPT_READER if player.scripted else player.agent or self.agent
-        problem = task.problem(self.offer)
         if self.mode == "every":
-            toolbox: Toolbox = Replay(task)
-            if self._tools and not player.unpaid:
-                toolbox = functools.partial(call_tool, self._tools, task, problem, player)
-            return MedCTAEpisode(turns=tuple(await solve(agent, player, problem, toolbox)))
+            return await super().play(task, player)
+        agent = self.agent_in(player) or SCRIPT_READER
+        problem = await prepared(agent, task.problem(self.offer))
         history = [_without_thought(turn) for turn in task.reference]
         steps = (
             agent.step(player, problem, history[:index], not (turn.move and turn.move.calls))
@@ -151,10 +161,21 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
         )
         return MedCTAEpisode(turns=tuple(await together(steps)))
 
+    async def episode(
+        self, task: MedCTATask, environment: ProblemEnvironment, played: Played
+    ) -> MedCTAEpisode:
+        problem, usual = environment.problem, task.problem(self.offer).tools
+        turns = [as_turn(action, problem) for action in played.actions] if played.ending else played.turns
+        extra = tuple(tool for name, tool in problem.tools.items() if name not in usual)
+        return MedCTAEpisode(turns=tuple(turns), extra_tools=extra)
+
+    def unreadable(self, task: MedCTATask, episode: MedCTAEpisode) -> tuple[int, int]:
+        return count_unreadable(task.problem(self.offer, episode.extra_tools), episode.turns)
+
     async def score(
         self, task: MedCTATask, episode: MedCTAEpisode, judge: Judge | None
     ) -> Mapping[str, Score]:
-        problem, prompts = task.problem(self.offer), self.judge_prompts
+        problem, prompts = task.problem(self.offer, episode.extra_tools), self.judge_prompts
         if self.mode == "every_with_gt":
             scores = score_steps(task, read_steps(task, problem, episode.turns))
             if judge:
@@ -162,7 +183,7 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
                 scores |= await gather_scores({"Gacc_gold": judge_answer(judge, prompts, task, answer)})
             return scores
         moves = played_moves(problem, episode.turns)
-        scores = score_answer(task, moves[-1].answer)
+        scores = score_answer(task, problem, episode.turns)
         if used_tools := not _is_direct(episode):
             scores |= score_tool_use(task, moves, failed=not _right(scores["AnsAcc_corrected"]))
             unrecorded = sum(seen.unrecorded for turn in episode.turns for seen in turn.observations)
@@ -198,6 +219,9 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
     async def judge_answer(self, task: MedCTATask, answer: str, judge: Judge) -> Score:
         return await judge_answer(judge, self.judge_prompts, task, answer)
 
+    def reference_copies(self, task: MedCTATask, other: MedCTATask | None) -> Sequence[ReferenceCopy]:
+        return reference_copies(task, other)
+
     def notes(self, tasks: Sequence[MedCTATask]) -> Sequence[str]:
         return ["synthetic tasks, not the MedCTA benchmark"] if any(task.synthetic for task in tasks) else []
 
@@ -210,10 +234,8 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
     def view_task(self, task: MedCTATask) -> TaskView:
         return views.view_task(task)
 
-    def view_episode(
-        self, task: MedCTATask, episode: MedCTAEpisode, scores: Mapping[str, Score]
-    ) -> EpisodeView:
-        problem, turns = task.problem(self.offer), episode.turns
+    def view(self, task: MedCTATask, episode: MedCTAEpisode, scores: Mapping[str, Score]) -> EpisodeView:
+        problem, turns = task.problem(self.offer, episode.extra_tools), episode.turns
         if self.mode == "every_with_gt":
             return views.view_steps(
                 task, turns, read_steps(task, problem, turns), _right(scores["SummAcc_corrected"])
@@ -223,9 +245,8 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
         )
         return EpisodeView(entries=view.entries, answer=view.answer) if _is_direct(episode) else view
 
-    def _agent(self, model: ModelSpec) -> Agent:
-        agent: Agent = (model.agent or self.agent) if model.is_live else _SCRIPT_READER
-        return agent
+    def _agent(self, model: ModelSpec) -> Any:
+        return self.agent_of(model) or SCRIPT_READER
 
     def _needs_tools(self, models: Sequence[ModelSpec]) -> bool:
         return self.tool_server != "replay" and self._calls_our_tools(models)
@@ -239,12 +260,11 @@ class MedCTA(Benchmark[MedCTATask, MedCTAEpisode]):
     def _needs_images(self, models: Sequence[ModelSpec]) -> bool:
         return self._needs_tools(models) or any(getattr(self._agent(m), "sees_images", False) for m in models)
 
-    def _images_digest(self) -> str:
+    async def _images_digest(self) -> str:
+        from medcta.tools.images import file_hash
+
         paths = [task.root / file for task in self._tasks for file in task.files]
-        return digest([hashlib.sha256(read_bytes(path)).hexdigest() for path in paths if path.is_file()])[:6]
-
-
-_SCRIPT_READER = ReAct(max_turn=200)
+        return digest(await together(file_hash(path) for path in paths if path.is_file()))[:6]
 
 
 def _without_thought(turn: Turn) -> Turn:

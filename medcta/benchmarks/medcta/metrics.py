@@ -27,7 +27,7 @@ STEP_METRICS = [
             description="Steps of the right kind, call or answer, without error",
             headline=True,
         ),
-        Metric(name="ToolAcc", description="Calls of the reference's tool", headline=True),
+        Metric(name="ToolAcc", description="Calls of the reference's tool", headline=True, primary=True),
         Metric(name="ArgAcc", description="Calls of the reference's tool with its arguments", headline=True),
         Metric(
             name="SummAcc",
@@ -60,6 +60,7 @@ def rollout_metrics(groups: Iterable[str]) -> list[Metric]:
             description="The answer against the reference, by meaning",
             judged=True,
             headline=True,
+            primary=True,
         ),
         Metric(name="Fp", description="Whether the medical claims are true", judged=True),
         Metric(name="Gacc_pass", description="Answers with a Gacc of 0.8 or more", judged=True),

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from medcta.agents import Call, Move, Problem, Turn
-from medcta.agents.moves import INVALID_ACTION, NO_ACTION, load_object
+from medcta.agents.loop import UNSERVED
+from medcta.agents.moves import INVALID_ACTION, NO_ACTION, load_object, no_action
 from medcta.benchmarks.medcta.answers import grade
 from medcta.benchmarks.medcta.arguments import same_call
-from medcta.benchmarks.medcta.step_scores import ANSWER_KEY, with_causes
+from medcta.benchmarks.medcta.step_scores import ANSWER_KEY, FORMATTING, with_causes
 from medcta.benchmarks.medcta.tasks import MedCTATask
 from medcta.types import Score
 
@@ -27,6 +28,8 @@ def played_moves(problem: Problem, turns: Sequence[Turn]) -> list[Move]:
     moves = []
     for turn in turns:
         move = turn.read(problem)
+        if turn.observations and not move.calls:  # an older parser missed this answer, and play went on
+            move = no_action(turn.observations[0].text)
         calls = tuple(
             call.model_copy(update={"error": seen.text}) if seen and seen.error else call
             for call, seen in zip(
@@ -37,12 +40,21 @@ def played_moves(problem: Problem, turns: Sequence[Turn]) -> list[Move]:
     return moves or [Move()]
 
 
-def score_answer(task: MedCTATask, answer: str | None) -> dict[str, Score]:
-    published, corrected = grade(answer, task, corrected=False), grade(answer, task, corrected=True)
-    return {
-        "AnsAcc": published,
-        "AnsAcc_corrected": with_causes(corrected, published.value, {ANSWER_KEY: corrected.value}),
-    }
+def count_unreadable(problem: Problem, turns: Sequence[Turn]) -> tuple[int, int]:
+    served = [turn for turn in turns if turn.reply and turn.reply.finish not in UNSERVED]
+    moves = (turn.read(problem, tolerant=True, last=turn is turns[-1]) for turn in served)
+    return sum(any(map(_malformed, move.calls)) for move in moves), len(served)
+
+
+def score_answer(task: MedCTATask, problem: Problem, turns: Sequence[Turn]) -> dict[str, Score]:
+    """A last reply that is not an answer came after the model had been told to give one."""
+    last = turns[-1] if turns else Turn(move=Move())
+    played = last.read(problem).answer
+    answer = last.read(problem, tolerant=True, last=True).answer if played is None else played
+    published, corrected = grade(played, task, corrected=False), grade(answer, task, corrected=True)
+    stages = {FORMATTING: grade(answer, task, corrected=False).value} if answer != played else {}
+    corrected = with_causes(corrected, published.value, stages | {ANSWER_KEY: corrected.value})
+    return {"AnsAcc": published, "AnsAcc_corrected": corrected}
 
 
 def score_tool_use(task: MedCTATask, moves: Sequence[Move], *, failed: bool) -> dict[str, Score]:
@@ -81,8 +93,12 @@ def first_fault(task: MedCTATask, moves: Sequence[Move]) -> tuple[str, int]:
 
 
 def call_fault(call: Call, wanted: Call | None, task: MedCTATask) -> str | None:
-    if call.name == NO_ACTION or (isinstance(call.arguments, str) and load_object(call.arguments) is None):
+    if _malformed(call):
         return "protocol"
     if call.name == INVALID_ACTION or wanted is None or call.name != wanted.name:
         return "tool_selection"
     return "arguments" if call.error or not same_call(call, wanted, task) else None
+
+
+def _malformed(call: Call) -> bool:
+    return call.name == NO_ACTION or (isinstance(call.arguments, str) and load_object(call.arguments) is None)

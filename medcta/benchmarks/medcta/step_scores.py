@@ -31,7 +31,8 @@ def read_steps(task: MedCTATask, problem: Problem, turns: Sequence[Turn]) -> lis
     lenient = replace(problem, files=list(image_names(task)))
     readings = []
     for step, turn in zip(task.reference, turns, strict=True):
-        wanted, tolerant = step.read(problem), turn.read(problem, tolerant=True)
+        wanted = step.read(problem)
+        tolerant = turn.read(problem, tolerant=True, last=not wanted.calls)
         waived: set[str] = set()
         if _same_tool(tolerant, wanted):
             inputs = problem.tools[wanted.calls[0].name].inputs

@@ -1,14 +1,15 @@
 """A MedCTA task and an episode of one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
 from medcta.agents import Call, Problem, Turn
+from medcta.benchmarks.episodes import InteractiveEpisode, absent
 from medcta.tools.specs import FIVE_TOOLS
-from medcta.types import Episode, Image, Record, Task, ToolSpec
+from medcta.types import Image, Record, Task, ToolSpec
 
 Offer = Literal["task", "all"]
 
@@ -55,9 +56,14 @@ class MedCTATask(Task):
     def specs(self) -> Mapping[str, ToolSpec]:
         return {tool.name: tool for tool in self.tools}
 
-    def problem(self, offer: Offer) -> Problem:
-        tools = FIVE_TOOLS if offer == "all" else self.specs
-        return Problem(self.question, tools, self.files, self._images, self.root)
+    def problem(self, offer: Offer, extra: Iterable[ToolSpec] = ()) -> Problem:
+        tools = {**(FIVE_TOOLS if offer == "all" else self.specs), **{tool.name: tool for tool in extra}}
+        return Problem(self.question, tools, self.files, self._images, self.root, self._load_images)
+
+    async def _load_images(self) -> tuple[Image, ...]:
+        from medcta.tools.images import load_images
+
+        return await load_images(self.root / file for file in self.files)
 
     def _images(self) -> tuple[Image, ...]:
         from medcta.tools.images import load_for_model
@@ -65,7 +71,9 @@ class MedCTATask(Task):
         return tuple(load_for_model(self.root / file) for file in self.files)
 
 
-class MedCTAEpisode(Episode):
+class MedCTAEpisode(InteractiveEpisode):
     """In step mode, a turn for each step of the reference. End to end, the turns that were played."""
 
     turns: tuple[Turn, ...]
+    extra_tools: tuple[ToolSpec, ...] = Field(default=(), exclude_if=absent)
+    """Those that were offered beside the task's own, such as an MCP server's."""

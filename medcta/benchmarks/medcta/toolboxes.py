@@ -1,18 +1,33 @@
 """Running an episode's calls: on real tools, or from what the reference recorded."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
-from medcta.agents import Call, Observation, Problem
+from medcta.agents import Call, Observation, Problem, ProblemEnvironment
 from medcta.agents.moves import tool_arguments
 from medcta.benchmarks.medcta.arguments import same_call
-from medcta.benchmarks.medcta.tasks import MedCTATask
+from medcta.benchmarks.medcta.tasks import MedCTATask, Offer
 from medcta.benchmarks.player import Player
 from medcta.errors import ToolError
 from medcta.tools.contract import Tools
 from medcta.tools.specs import NOT_RECORDED
 
 MAX_OBSERVATION = 50_000
+
+
+@dataclass(frozen=True)
+class Environments:
+    """Makes each episode's environment. Without `tools`, calls are replayed."""
+
+    offer: Offer
+    tools: Tools | None = None
+
+    async def __call__(self, task: MedCTATask, player: Player) -> ProblemEnvironment:
+        if self.tools is None or player.unpaid:
+            return ProblemEnvironment(task.problem(self.offer), Replay(task))
+        problem = task.problem(self.offer)
+        return ProblemEnvironment(problem, functools.partial(call_tool, self.tools, problem, player))
 
 
 class Replay:
@@ -30,8 +45,6 @@ class Replay:
         ]
 
     async def __call__(self, call: Call) -> Observation:
-        if call.error:
-            return Observation(text=call.error, error=True)
         candidates = [
             (recorded.arguments != call.arguments, index in self._used, index)
             for index, (recorded, _) in enumerate(self._recorded)
@@ -44,18 +57,15 @@ class Replay:
         return self._recorded[index][1]
 
 
-async def call_tool(
-    tools: Tools, task: MedCTATask, problem: Problem, player: Player, call: Call
-) -> Observation:
-    if call.error or isinstance(call.arguments, str):
-        return Observation(text=call.error or "The arguments are not a JSON object.", error=True)
+async def call_tool(tools: Tools, problem: Problem, player: Player, call: Call) -> Observation:
+    assert isinstance(call.arguments, dict) and problem.root, "the environment has checked the call"
     tool = problem.tools[call.name]
     arguments = tool_arguments(call.arguments, tool)
     if missing := [p.name for p in tool.inputs if not p.optional and p.name not in arguments]:
         return Observation(text=f"{call.name} needs a value for {missing[0]!r}, not null.", error=True)
     # `check_call` has made sure that an image argument names one of the task's own files.
     arguments |= {
-        p.name: task.root / arguments[p.name]
+        p.name: problem.root / arguments[p.name]
         for p in tool.inputs
         if p.type == "image" and p.name in arguments
     }

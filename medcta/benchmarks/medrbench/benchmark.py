@@ -8,23 +8,28 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
+from medcta.agents.loop import UNSERVED
 from medcta.benchmarks.base import Baseline, Benchmark
+from medcta.benchmarks.episodes import Played
+from medcta.benchmarks.interactive import Interactive, Session, opening_template
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medrbench import metrics, paper, views
 from medcta.benchmarks.medrbench.audit import audit_cases, playable
 from medcta.benchmarks.medrbench.baselines import baselines
 from medcta.benchmarks.medrbench.cases import MARKER, Case, Kind, load_cases
+from medcta.benchmarks.medrbench.damage import reference_copies
 from medcta.benchmarks.medrbench.download import download
 from medcta.benchmarks.medrbench.episodes import MULTI_TURN, Consultation, Mode, kind_of, read_turns
 from medcta.benchmarks.medrbench.evaluator import Evaluator
 from medcta.benchmarks.medrbench.evidence import Library, SearchChoice, open_library
 from medcta.benchmarks.medrbench.metrics import MetricNames, StepsFrom
-from medcta.benchmarks.medrbench.play import Keeper, most_replies, play_case
+from medcta.benchmarks.medrbench.play import CaseEnvironment, Keeper, Sections, as_consultation, most_replies
 from medcta.benchmarks.medrbench.released import import_replies
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError
 from medcta.files import digest
 from medcta.judge import Judge, gather_scores
+from medcta.judge.damage import ReferenceCopy
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts, replaced_prompts
 from medcta.settings import naming
@@ -37,11 +42,13 @@ _PROMPTS = Path(__file__).parent / "prompts"
 _SCORING_KEYS = {"search", "only_metrics", "judge_calls", "steps_from", "judge_prompts"}
 
 
-class MedRBench(Benchmark[Case, Consultation]):
+class MedRBench(Interactive[Case, Consultation]):
     mode: Mode
     keeper: ModelSpec | None = None
     """The record keeper; by default the first judge."""
     prompts: dict[str, str] = Field(default_factory=dict)
+    opening: str | None = None
+    """A template in place of the instructions for outside agents and native calls."""
     search: SearchChoice = Field(default_factory=SearchSetting)
     only_metrics: MetricNames = ()
     judge_calls: Literal["per_step", "per_case"] = "per_step"
@@ -51,14 +58,14 @@ class MedRBench(Benchmark[Case, Consultation]):
     episode_type: ClassVar[type[Consultation]] = Consultation
     # The keeper is held to the conditions of play instead, since scoring does not need it.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | _SCORING_KEYS | {"keeper"}
-    play_only: ClassVar[frozenset[str]] = frozenset({"prompts"})
+    play_only: ClassVar[frozenset[str]] = frozenset({"agent", "prompts", "opening"})
     helpers: ClassVar[Mapping[str, str]] = {"record keeper": "keeper"}
     _cases: Mapping[Kind, Sequence[Case]] = PrivateAttr(default_factory=dict)
-    _keeper: Keeper | None = PrivateAttr(default=None)
     _library: Library | None = PrivateAttr(default=None)
 
     def model_post_init(self, _: Any) -> None:
         self.prompts = load_prompts(_PROMPTS / "play", self.prompts)
+        opening_template(_PROMPTS, self.opening)
         self.judge_prompts = load_prompts(_PROMPTS / "judge", self.judge_prompts)
         if self.keeper and not self.keeper.is_live:
             raise ValueError(f"keeper: {self.keeper.abbr} is a baseline, and cannot keep the record")
@@ -79,7 +86,11 @@ class MedRBench(Benchmark[Case, Consultation]):
         return metrics.list_metrics(self.mode, self.only_metrics, self.steps_from)
 
     def requests(self, task: Case, model: ModelSpec) -> tuple[int, int]:
-        return 2 if self.mode == "one_turn" else 1, most_replies(self.mode)
+        twice = self.mode == "one_turn" and self.agent_of(model) in (None, "text")
+        return 2 if twice else 1, super().requests(task, model)[1]
+
+    def turn_limit(self) -> int:
+        return most_replies(self.mode)
 
     def judge_requests(self, task: Case) -> tuple[int, int]:
         batched, search = self.judge_calls == "per_case", self.search is not None
@@ -91,6 +102,7 @@ class MedRBench(Benchmark[Case, Consultation]):
         return None
 
     def check(self, tasks: Sequence[Case], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]) -> None:
+        super().check(tasks, models, judges)
         if reason := self.lacks(judges):
             raise InputError(reason)
         if self.mode in MULTI_TURN:
@@ -99,18 +111,30 @@ class MedRBench(Benchmark[Case, Consultation]):
                 keeper.check()
 
     @contextlib.asynccontextmanager
-    async def playing(
+    async def session(
         self, tasks: Sequence[Case], models: Sequence[ModelSpec], services: Services
-    ) -> AsyncIterator[dict[str, str]]:
-        spec = self.keeper or next(iter(services.judges), None)
-        if self.mode not in MULTI_TURN or spec is None:
-            yield {}
-            return
-        self._keeper = Keeper(spec.abbr, services.endpoints.client(spec, "keeper"))
-        yield {"record keeper": f"{spec.abbr} ({digest(spec.helper_identity())[:6]})"}
+    ) -> AsyncIterator[Session]:
+        keeper, conditions = None, {}
+        prompts = self.prompts | {"opening": opening_template(_PROMPTS, self.opening)}
+        if self.mode in MULTI_TURN and (spec := self.keeper or next(iter(services.judges), None)):
+            keeper = Keeper(spec.abbr, services.endpoints.client(spec, "keeper"))
+            conditions = {"record keeper": f"{spec.abbr} ({digest(spec.helper_identity())[:6]})"}
 
-    async def play(self, task: Case, player: Player) -> Consultation:
-        return await play_case(self.mode, task, self.prompts, player, self._keeper)
+        async def environment(case: Case, player: Player) -> CaseEnvironment:
+            return CaseEnvironment(self.mode, case, prompts, player, keeper)
+
+        yield Session(environment, conditions)
+
+    def text_protocol(self, task: Case, environment: CaseEnvironment, player: Player) -> Sections:
+        return Sections(self.mode, self.prompts)
+
+    async def episode(self, task: Case, environment: CaseEnvironment, played: Played) -> Consultation:
+        return as_consultation(played)
+
+    def unreadable(self, task: Case, episode: Consultation) -> tuple[int, int]:
+        turns = [] if episode.ending else read_turns(self.mode, episode)
+        served = [turn for turn in turns if not turn.by_tool and turn.reply.finish not in UNSERVED]
+        return sum(not turn.reading.sections for turn in served), len(served)
 
     @contextlib.asynccontextmanager
     async def scoring(self, services: Services) -> AsyncIterator[dict[str, str]]:
@@ -160,6 +184,9 @@ class MedRBench(Benchmark[Case, Consultation]):
     async def judge_answer(self, task: Case, answer: str, judge: Judge) -> Score:
         return await self._evaluator(task, judge).accuracy(answer.strip())
 
+    def reference_copies(self, task: Case, other: Case | None) -> Sequence[ReferenceCopy]:
+        return reference_copies(task, other, self.only_metrics)
+
     def notes(self, tasks: Sequence[Case]) -> Sequence[str]:
         synthetic = ["synthetic cases, not MedR-Bench"] if any(case.synthetic for case in tasks) else []
         return synthetic + self._left_out()
@@ -176,7 +203,7 @@ class MedRBench(Benchmark[Case, Consultation]):
     def view_task(self, task: Case) -> TaskView:
         return views.view_case(self.mode, task)
 
-    def view_episode(self, task: Case, episode: Consultation, scores: Mapping[str, Score]) -> EpisodeView:
+    def view(self, task: Case, episode: Consultation, scores: Mapping[str, Score]) -> EpisodeView:
         return views.view_consultation(
             read_turns(self.mode, episode), episode.results, scores, self.steps_from
         )

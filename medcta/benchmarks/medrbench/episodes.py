@@ -4,19 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
+from medcta.benchmarks.episodes import InteractiveEpisode
 from medcta.benchmarks.medrbench.cases import Kind
 from medcta.benchmarks.medrbench.replies import Reading, Section, read_reply
-from medcta.types import Episode, Reply
+from medcta.types import Reply
 
 Mode = Literal["oracle", "one_turn", "free_turn", "treatment"]
 MULTI_TURN = ("one_turn", "free_turn")
 MAX_REPLIES = 5
 
 
-class Consultation(Episode):
+class Consultation(InteractiveEpisode):
     replies: tuple[Reply, ...]
     results: tuple[str, ...] = ()
     """What the record keeper sent after each reply but the last; empty where nothing was asked for."""
+    requests: tuple[str, ...] | None = Field(default=None, exclude_if=lambda requests: requests is None)
+    """Set where the record keeper was a tool: the request behind each result. The one reply is the answer."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Turn:
     reply: Reply
     reading: Reading
     missing: tuple[Section, ...]
+    by_tool: bool = False
+    """Whether this is only a request that was made by calling the tool."""
 
 
 def kind_of(mode: Mode) -> Kind:
@@ -39,7 +46,13 @@ def read_turn(mode: Mode, index: int, reply: Reply) -> Turn:
 
 
 def read_turns(mode: Mode, episode: Consultation) -> list[Turn]:
-    return [read_turn(mode, index, reply) for index, reply in enumerate(episode.replies)]
+    if episode.requests is None:
+        return [read_turn(mode, index, reply) for index, reply in enumerate(episode.replies)]
+    asked = [
+        Turn(Reply(content=text), Reading((), "", text, frozenset()), (), by_tool=True)
+        for text in episode.requests
+    ]
+    return [*asked, read_turn("oracle", 0, episode.replies[-1])]
 
 
 def requested(turns: Sequence[Turn]) -> str:

@@ -94,6 +94,8 @@ async def judge_metric(
         return await evaluator.accuracy(turns[-1].reading.answer)
     if plain in ("Precision", "Recall"):
         return await (evaluator.precision if plain == "Precision" else evaluator.recall)(requested(turns))
+    if first and turns[0].by_tool:
+        return Score(total=0, reason="the first reply was a tool call")
     if (steps := steps_of(turns[0 if first else -1], steps_from)) is None:
         return Score(total=0, reason="no thinking was stored")
     if plain == "Completeness":

@@ -3,8 +3,11 @@ import contextlib
 
 import pytest
 
+from medcta.agents.loop import take_turns
+from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.medagentbench.connection import embedded
-from medcta.benchmarks.medagentbench.dialogue import Dialogue, usual_prompts
+from medcta.benchmarks.medagentbench.dialogue import Dialogue, as_episode, usual_prompts
+from medcta.benchmarks.medagentbench.environment import Ehr
 from medcta.benchmarks.medagentbench.functions import OUR_FUNCTIONS, read_functions
 from medcta.benchmarks.medagentbench.grading import Grader
 from medcta.benchmarks.medagentbench.sample import fresh_tasks
@@ -13,6 +16,16 @@ from medcta.benchmarks.medagentbench.tasks import LABS, EhrEpisode
 from medcta.files import read_json
 from medcta.llms.client import Endpoints
 from medcta.llms.scripted import Script
+
+
+class Forgetful:
+    """A player that stores nothing."""
+
+    def __init__(self, llm):
+        self.chat = llm.chat
+
+    async def remember(self, question, produce):
+        return await produce()
 
 
 class Ward:
@@ -38,12 +51,14 @@ class Ward:
 
     def play(self, task, agent, native=False, max_round=8):
         """`agent` is a model, or a function from a request to a reply's text. Returns its grader."""
+        return Grader(task, self.run(self._play(task, agent, native, max_round)))
+
+    async def _play(self, task, agent, native, max_round):
+        player = Forgetful(agent if hasattr(agent, "chat") else Script(agent))
+        environment = await Ehr(self.connection, self.functions, "", 2**24).environment(task, player)
         dialogue = Dialogue(task, self.base, self.functions, usual_prompts(), max_round, native)
-        llm = agent if hasattr(agent, "chat") else Script(agent)
-        rounds, status = self.run(dialogue.play(llm, lambda url: self.connection.client.get(url, self.base)))
-        chart = self.run(self.connection.chart(task))
-        episode = EhrEpisode(base=self.base, server="test", chart=chart, rounds=rounds, status=status)
-        return Grader(task, EhrEpisode.model_validate_json(episode.model_dump_json()))
+        episode = as_episode(environment, Played((), await take_turns(dialogue, environment, player)))
+        return EhrEpisode.model_validate_json(episode.model_dump_json())
 
 
 @pytest.fixture(scope="session")

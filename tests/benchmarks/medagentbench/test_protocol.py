@@ -44,13 +44,22 @@ def calling(*calls):
         ("POST u\r\n```json\n{}\n```", "POST", "u", "\n{}"),
         ('```\nFINISH([1, "(a)"])\n```', "FINISH", "", '[1, "(a)"]'),
         ("FINISH(unquoted)", "FINISH", "", "unquoted"),
+        ("GETTING it", "GET", "TING it", ""),
+        ("GET u\nFINISH([])", "GET", "u", ""),
+        ("FINISH([]) ok", "FINISH", "", "[]"),
+        ("```json\nFINISH([2])\n```", "FINISH", "", "[2]"),
+        ("I call FINISH([1]) later.\n**GET h://u/a?b=c**", "GET", "h://u/a?b=c", ""),
+        ("First `GET http://u/a?b=c`, and then I decide.", "GET", "http://u/a?b=c", ""),
+        ('Ordering.\nPOST h://u/a\n{"b": "}"}\nDone.', "POST", "h://u/a", '{"b": "}"}'),
+        ('POST h://u/a {"b": 1}', "POST", "h://u/a", '{"b": 1}\n'),
+        ("So the answer is FINISH( [1] ).", "FINISH", "", "[1]"),
         *(
             (text, "invalid", "", "")
-            for text in ("", "GET", "GETTING it", "get u", "So: GET u", "GET u\nFINISH([])", "FINISH([]) ok")
+            for text in ("", "get u", "So: GET u", "Well.\nGET requests are free.", "I will FINISH(soon).")
         ),
     ],
 )
-def test_a_reply_is_exactly_one_command(reply, verb, url, body):
+def test_the_tolerant_reading_takes_a_replys_first_command(reply, verb, url, body):
     command = read_text_command(reply)
     assert (command.verb, command.url, command.body) == (verb, url, body)
 

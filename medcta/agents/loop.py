@@ -1,0 +1,53 @@
+"""The agent loop. Every benchmark's episodes are played here, whatever the agent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from medcta.agents.contract import Turn
+from medcta.environments import Environment
+from medcta.parallel import together
+from medcta.types import LLM, FunctionCall, Observation
+
+UNSERVED = ("context_overflow", "refusal")
+"""A reply that finished so ends the episode, since asking again would only repeat it."""
+
+
+@dataclass(frozen=True)
+class Act:
+    """What a reply does: its calls, and then its speech. With neither, the model is just asked again."""
+
+    calls: Sequence[FunctionCall | Observation] = ()
+    """An `Observation` stands for a call that cannot be made, and tells the model why."""
+    speech: str | None = None
+
+
+class Actor(Protocol):
+    """One way for a model to act, such as native calls or a paper's text protocol. It serves one episode."""
+
+    @property
+    def max_turn(self) -> int: ...
+
+    async def ask(self, llm: LLM, environment: Environment, history: Sequence[Turn], last: bool) -> Turn: ...
+
+    def read(self, turn: Turn, last: bool) -> Act: ...
+
+
+async def take_turns(actor: Actor, environment: Environment, llm: LLM) -> list[Turn]:
+    """Ask the model, carry out its reply, and repeat until the episode ends or the turns run out."""
+
+    async def carry_out(call: FunctionCall | Observation) -> Observation:
+        return call if isinstance(call, Observation) else await environment.call(call)
+
+    turns: list[Turn] = []
+    for turns_left in reversed(range(actor.max_turn)):
+        turn = await actor.ask(llm, environment, turns, not turns_left)
+        if turn.reply and turn.reply.finish in UNSERVED:
+            return [*turns, turn]
+        act = actor.read(turn, not turns_left)
+        seen = await together(map(carry_out, act.calls))
+        heard = None if act.speech is None else await environment.say(act.speech)
+        turns.append(turn.model_copy(update={"observations": (*seen, heard) if heard else tuple(seen)}))
+        if act.speech is not None and heard is None:
+            break
+    return turns

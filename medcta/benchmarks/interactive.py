@@ -1,0 +1,193 @@
+"""Benchmarks that give an environment and graders, and leave the playing to the engine."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, cast
+
+from pydantic import BeforeValidator, Field, PrivateAttr
+
+from medcta.agents import FunctionCalling, ReAct, Turn
+from medcta.agents.chat import NativeCalls
+from medcta.agents.choice import TEXT, build_agent, choose_agent, substitution, way_of
+from medcta.agents.contract import max_turn
+from medcta.agents.loop import Actor, take_turns
+from medcta.agents.outside import OutsideAgent
+from medcta.agents.problems import solve
+from medcta.benchmarks.base import Benchmark
+from medcta.benchmarks.episodes import InteractiveEpisode, Played, Transcript, view_transcript, with_ending
+from medcta.benchmarks.player import Player, Services
+from medcta.environments import Environment
+from medcta.environments.wrappers import Recorder, Wrapping
+from medcta.llms.spec import ModelSpec
+from medcta.prompts import load_prompts
+from medcta.settings import build, naming
+from medcta.types import Episode, EpisodeView, Score, Task
+
+log = logging.getLogger(__name__)
+T = TypeVar("T", bound=Task)
+E = TypeVar("E", bound=InteractiveEpisode)
+
+
+@dataclass(frozen=True)
+class Session:
+    """A dataset's live state during one run. It makes each episode's environment from what it holds."""
+
+    environment: Callable[[Any, Player], Awaitable[Environment]]
+    conditions: Mapping[str, str] = field(default_factory=dict)
+    """Shown with the scores, such as {"tools": "replayed"}. A run is not continued under others."""
+
+
+def _build_wrapping(entry: Any) -> Wrapping:
+    if not hasattr(wrapping := build(entry), "wrap"):
+        raise ValueError("is not a wrapper: it has no `wrap(environment, task)`")
+    return cast(Wrapping, wrapping)
+
+
+def opening_template(prompts: Path, replaced: str | None) -> str:
+    """A benchmark's instructions for an agent that acts by its tools, or the config's in their place."""
+    return load_prompts(prompts / "tools", {"opening": replaced} if replaced else {})["opening"]
+
+
+class Interactive(Benchmark[T, E]):
+    """A subclass supplies `load`, `metrics`, `score` and `environment`, and may add a `text_protocol`.
+
+    It can then be played by native calls, by outside agents and from a training loop.
+    """
+
+    agent: Annotated[Any, BeforeValidator(choose_agent)] = None
+    """For the models that name none of their own. By default, the text protocol or else native calls."""
+    wrappers: tuple[Annotated[Any, BeforeValidator(_build_wrapping)], ...] = ()
+    """Each wraps every episode's environment, the first innermost."""
+
+    episode_type: ClassVar[type[Episode]] = Transcript
+    play_only: ClassVar[frozenset[str]] = frozenset({"agent"})
+    _session: Session | None = PrivateAttr(default=None)
+
+    # What a benchmark supplies.
+
+    async def environment(self, task: T, player: Player) -> Environment:
+        """A new episode's environment. A benchmark that needs a server overrides `session` instead."""
+        raise NotImplementedError(f"{type(self).__name__} defines neither environment() nor session()")
+
+    @contextlib.asynccontextmanager
+    async def session(
+        self, tasks: Sequence[T], models: Sequence[ModelSpec], services: Services
+    ) -> AsyncIterator[Session]:
+        """Hold what the environments share, such as a server. With no `models`, only baselines will play."""
+        yield Session(self.environment)
+
+    def turn_limit(self) -> int:
+        """The most replies in an episode. An outside agent has a limit of its own."""
+        return 10
+
+    def text_protocol(self, task: T, environment: Any, player: Player) -> Actor:
+        """The paper's way of acting, if it has one. `environment` is the benchmark's own, unwrapped."""
+        raise NotImplementedError
+
+    def native_calls(self, task: T, environment: Any, player: Player) -> Actor:
+        return NativeCalls(self.turn_limit())
+
+    async def episode(self, task: T, environment: Any, played: Played) -> E:
+        """The episode to store. Override this together with `episode_type`."""
+        return cast(E, Transcript(actions=tuple(played.actions), replies=played.replies))
+
+    def view(self, task: T, episode: E, scores: Mapping[str, Score]) -> EpisodeView:
+        """What the report shows of an episode. An outside agent's failure and log are added to it."""
+        if isinstance(episode, Transcript):
+            return view_transcript(episode)
+        return super().view_episode(task, episode, scores)
+
+    # How the engine plays it.
+
+    async def play(self, task: T, player: Player) -> E:
+        own = await (self._session.environment if self._session else self.environment)(task, player)
+        environment, wrappers = own, []
+        for wrapping in self.wrappers:
+            wrappers.append(environment := wrapping.wrap(environment, task))
+        recorder, agent = Recorder(environment), self.agent_in(player)
+        if isinstance(agent, OutsideAgent):
+            ending = await agent.run(recorder, player)
+            if ending.answer is not None:
+                await recorder.say(ending.answer)
+            played = Played(recorder.actions, ending=ending)
+        else:
+            turns = await self._take_turns(agent, task, own, recorder, player)
+            played = Played(recorder.actions, turns)
+        notes = {name: note for wrapper in wrappers for name, note in wrapper.notes.items()}
+        episode = await self.episode(task, own, played)
+        return episode.model_copy(update={"ending": played.ending, "wrapped": notes})
+
+    @contextlib.asynccontextmanager
+    async def playing(
+        self, tasks: Sequence[T], models: Sequence[ModelSpec], services: Services
+    ) -> AsyncIterator[dict[str, str]]:
+        async with self.session(tasks, models, services) as self._session:
+            yield dict(self._session.conditions)
+
+    def check(self, tasks: Sequence[T], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]) -> None:
+        for model in models:
+            with naming(f"model {model.abbr}"):
+                if check := getattr(agent := self.agent_of(model), "check", None):
+                    check()
+                if agent is not None and not isinstance(agent, OutsideAgent):
+                    self._check_agent(agent, model)
+
+    def requests(self, task: T, model: ModelSpec) -> tuple[int, int]:
+        agent = self.agent_of(model)
+        return 1, agent.max_turn if isinstance(agent, OutsideAgent) else self.turn_limit()
+
+    def view_episode(self, task: T, episode: E, scores: Mapping[str, Score]) -> EpisodeView:
+        return with_ending(self.view(task, episode, scores), episode)
+
+    def agent_of(self, model: ModelSpec) -> Any:
+        """None for a baseline, which acts in the benchmark's default way."""
+        return (model.agent or self.agent) if model.is_live else None
+
+    def agent_in(self, player: Player) -> Any:
+        return None if player.scripted else player.agent or self.agent
+
+    @property
+    def _has_text_protocol(self) -> bool:
+        return type(self).text_protocol is not Interactive.text_protocol
+
+    def _check_agent(self, agent: Any, model: ModelSpec) -> None:
+        if way_of(agent) == TEXT and not self._has_text_protocol:
+            raise ValueError("this benchmark has no text protocol: use agent='functions' or an outside agent")
+        if change := substitution(agent):
+            log.warning("%s on %s: %s", model.abbr, self.abbr, change)
+
+    async def _take_turns(
+        self, agent: Any, task: T, own: Any, environment: Environment, player: Player
+    ) -> list[Turn]:
+        if change := substitution(agent):
+            player.label("agent", change)
+        by_text = self._has_text_protocol if agent is None else way_of(agent) == TEXT
+        actor = (self.text_protocol if by_text else self.native_calls)(task, own, player)
+        return await take_turns(actor, environment, player)
+
+
+class ToolUse(Interactive[T, E]):
+    """A benchmark whose environments are `ProblemEnvironment`s. Any agent can play it, with its own prompts.
+
+    Its baselines write ReAct.
+    """
+
+    agent: Annotated[Any, BeforeValidator(build_agent)] = Field(default_factory=FunctionCalling)
+    """For the models that name none of their own."""
+
+    def requests(self, task: T, model: ModelSpec) -> tuple[int, int]:
+        return 1, max_turn(self.agent_of(model) or SCRIPT_READER)
+
+    def _check_agent(self, agent: Any, model: ModelSpec) -> None:
+        pass
+
+    async def _take_turns(
+        self, agent: Any, task: T, own: Any, environment: Environment, player: Player
+    ) -> list[Turn]:
+        return await solve(agent or SCRIPT_READER, own.problem, environment, player)
+
+
+SCRIPT_READER = ReAct(max_turn=200)
