@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from medcta.errors import InputError, Stopped
 from medcta.files import storable
@@ -83,8 +84,9 @@ class Endpoints:
         share: int = 1,
         share_at: Mapping[str, int] | None = None,
         offline: str | None = None,
+        logs: Path | None = None,
     ) -> None:
-        self.spent = 0.0
+        self.spent, self._logs = 0.0, logs
         self.budget, self.offline = budget, offline
         self._share_at = share_at or {}
         self._specs, self._concurrency, self._share = list(specs), concurrency, share
@@ -95,7 +97,7 @@ class Endpoints:
 
     def client(self, spec: ModelSpec, role: str = "model") -> Client:
         if id(spec) not in self._clients:
-            if self.budget is not None and spec.price is None:
+            if self.budget is not None and spec.rates is None:
                 raise InputError(
                     f"a budget needs prices: give {role} {spec.abbr} price=dict(input=..., output=...)"
                 )
@@ -129,6 +131,9 @@ class Endpoints:
         caller = Caller(f"{name} at {address}", gate, retry, timeout, allow)
         self._callers.append(caller)
         return caller
+
+    async def start(self, specs: Iterable[ModelSpec]) -> None:
+        """Make ready the models that are about to play."""
 
     def charge(self, model: str, cost: float | None) -> None:
         self.spent += cost or 0

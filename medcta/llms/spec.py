@@ -44,13 +44,15 @@ class ModelSpec(Settings):
     retry: NonNegativeInt = 4
     timeout: PositiveFloat = 600
     price: Price | None = None
+    serve: str | None = None
+    """A command that starts this model's server, with `{port}` where its port goes."""
     fold_system: bool = False
     """Put the system message into the first user message, for chat templates that have no system role."""
     opens_thinking: bool = False
     """The chat template opens <think> itself, so a reply that never closes it is all thinking."""
 
     may_change: ClassVar[frozenset[str]] = frozenset(
-        {"abbr", "concurrency", "query_per_second", "retry", "timeout", "price"}
+        {"abbr", "concurrency", "query_per_second", "retry", "timeout", "price", "serve"}
     )
 
     @model_validator(mode="before")
@@ -77,6 +79,11 @@ class ModelSpec(Settings):
     @property
     def address(self) -> str:
         return str(getattr(self.provider, "address", self.abbr))
+
+    @property
+    def rates(self) -> Price | None:
+        """The price that replies are charged at."""
+        return self.price
 
     def identity(self) -> Any:
         return describe(self, identity=True)
