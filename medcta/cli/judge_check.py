@@ -2,14 +2,20 @@
 
 import argparse
 import dataclasses
-import logging
+import functools
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from medcta.cli.arguments import Commands, add_judge_flags, add_reuse_flag, command_line, positive
 from medcta.errors import InputError
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from medcta.config.schema import RunConfig
+    from medcta.runners.judge_check import Answered, Question
+
+_ANSWER_TASKS, _RUBRIC_TASKS = 30, 10
 
 
 def add_command(commands: Commands) -> None:
@@ -17,13 +23,35 @@ def add_command(commands: Commands) -> None:
     parser.set_defaults(handler=_check)
     add = parser.add_argument
     add(
-        "source", nargs="?", metavar="DATA", help="a dataset's folder or file, or a config; by default MedCTA"
+        "source",
+        nargs="?",
+        metavar="DATA",
+        help="a dataset's folder or file, a config, or craft_md for a physician's grades; by default MedCTA",
     )
     add("--data", metavar="PATH", help="the data to read, or 'sample' for the synthetic one")
     add_judge_flags(parser)
-    add("--limit", type=positive, default=30, metavar="N", help="tasks to make probes from (default 30)")
-    add("--repeats", type=positive, default=2, metavar="K", help="times to ask each question (default 2)")
-    add("--ratings", type=Path, metavar="CSV", help="your own grades, in the columns task, answer and rating")
+    add(
+        "--probes",
+        type=str.lower,
+        choices=("answers", "rubrics", "all", "none"),
+        help="test the grading of final answers (the default), of trajectories and reasoning, or of both; "
+        "none skips the probes, and grades only --ratings",
+    )
+    add(
+        "--limit",
+        type=positive,
+        metavar="N",
+        help=f"tasks to use ({_ANSWER_TASKS} for answers, {_RUBRIC_TASKS} for rubrics, all of craft_md)",
+    )
+    add("--repeats", type=positive, default=2, metavar="K", help="times to ask about each answer (default 2)")
+    add(
+        "--ratings",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="CSV",
+        help="your own grades, in the columns task, answer and rating; repeat it for each rater",
+    )
     add("--scale", type=float, nargs=2, default=(0, 1), metavar=("LOW", "HIGH"), help="the ratings' range")
     add("--search", metavar="BACKEND|off", help="where MedR-Bench's judge looks for evidence")
     add("-w", "--work-dir", default="outputs/judge_check", metavar="DIR", help="holds the verdicts")
@@ -34,23 +62,58 @@ def add_command(commands: Commands) -> None:
 def _check(arguments: argparse.Namespace) -> int:
     import asyncio
 
+    from medcta.benchmarks.craft_md import study
+    from medcta.benchmarks.craft_md.download import CREDIT
     from medcta.cli.logs import logging_to_file, printable
-    from medcta.config.load import load_config
-    from medcta.config.recognise import flags_for
     from medcta.config.schema import MAX_REPEATS
-    from medcta.judge.probes import make_probes
-    from medcta.judge.ratings import read_ratings
     from medcta.report.judge_check import as_rows, assess
     from medcta.report.tables import as_csv, as_text
     from medcta.runners.judge_check import answered_datasets, grade
-    from medcta.settings import naming
     from medcta.store.run import RunFolder, find_run
 
     if arguments.repeats > MAX_REPEATS:
         raise InputError(f"--repeats: the limit is {MAX_REPEATS}")
     if not arguments.scale[0] < arguments.scale[1]:
         raise InputError("--scale: give the lowest rating first, and then a higher one")
-    flags = flags_for(arguments.source, arguments.data)
+    data = arguments.data or arguments.source
+    if data and (data.lower() == study.NAME or study.find_study(Path(data).expanduser())):
+        # Only the config's judges and budget are used.
+        config = _config(
+            arguments, *((arguments.source, data) if arguments.data and arguments.source else ())
+        )
+        datasets, questions, notes = {}, _physician_questions(arguments, data), [CREDIT, study.RULE]
+    else:
+        config = _config(arguments, arguments.source, arguments.data)
+        datasets = answered_datasets(config.datasets)
+        questions, notes = _questions(arguments, datasets)
+    if arguments.dry_run:
+        print(*_cost(questions), *notes, sep="\n")
+        return 0
+
+    folder = Path(arguments.work_dir).expanduser()
+    run = RunFolder(find_run(folder, arguments.reuse)) if arguments.reuse else RunFolder.create(folder)
+    again = command_line(arguments, "--reuse", run.path.name)
+    with run.held(), logging_to_file(run.path / "logs" / "judge_check.log"):
+        try:
+            graded, labels = asyncio.run(
+                grade(questions, datasets.values(), config.judge, run, config.budget)
+            )
+        except KeyboardInterrupt:
+            print(f"\nStopped. Every verdict so far is stored. To go on:\n  {again}", file=sys.stderr)
+            raise
+        tables, passed = assess(graded, labels, notes)
+        run.write("judge_check.txt", (text := as_text(tables)) + "\n")
+        verdicts = run.write("verdicts.csv", as_csv(as_rows(graded)))
+    print(printable(text), f"Every verdict, with its reason: {verdicts}", sep="\n")
+    return 0 if passed else 1
+
+
+def _config(arguments: argparse.Namespace, source: str | None = None, data: str | None = None) -> "RunConfig":
+    from medcta.config.load import load_config
+    from medcta.config.recognise import flags_for
+    from medcta.settings import naming
+
+    flags = flags_for(source, data)
     keys = {**flags.dataset_keys, **({"search": arguments.search} if arguments.search else {})}
     judges = {"judges": arguments.judge, "judge_base_urls": arguments.judge_base_url}
     config = load_config(dataclasses.replace(flags, dataset_keys=keys, **judges))
@@ -59,38 +122,67 @@ def _check(arguments: argparse.Namespace) -> int:
     for judge in config.judge:
         with naming(f"judge {judge.abbr}"):
             judge.check()
+    return config
 
-    datasets = answered_datasets(config.datasets)
-    probes = [(n, p) for n, found in datasets.items() for p in make_probes(found.references, arguments.limit)]
-    if arguments.ratings:
-        tasks = {tuple(found.names): found.references for found in datasets.values()}
-        rated, unrated = read_ratings(arguments.ratings.expanduser(), tasks, arguments.scale)
-        probes += rated
-        if unrated:
-            log.warning("%s: %d rows have no rating, and are left out", arguments.ratings, unrated)
-    if arguments.dry_run:
-        print(f"{len(probes)} answers: {len(probes) * arguments.repeats} verdicts from each judge.")
-        return 0
 
-    folder = Path(arguments.work_dir).expanduser()
-    run = RunFolder(find_run(folder, arguments.reuse)) if arguments.reuse else RunFolder.create(folder)
-    again = command_line(arguments, "--reuse", run.path.name)
-    with run.held(), logging_to_file(run.path / "logs" / "judge_check.log"):
-        try:
-            asking = grade(probes, datasets, config.judge, arguments.repeats, run, config.budget)
-            graded, conditions = asyncio.run(asking)
-        except KeyboardInterrupt:
-            print(f"\nStopped. Every verdict so far is stored. To go on:\n  {again}", file=sys.stderr)
-            raise
-        labels = {
-            name: [
-                *found.benchmark.notes(list(found.tasks.values())),
-                *(f"{key}: {value}" for key, value in conditions[name].items()),
-            ]
-            for name, found in datasets.items()
-        }
-        tables, passed = assess(graded, labels)
-        run.write("judge_check.txt", (text := as_text(tables)) + "\n")
-        verdicts = run.write("verdicts.csv", as_csv(as_rows(graded)))
-    print(printable(text), f"Every verdict, with its reason: {verdicts}", sep="\n")
-    return 0 if passed else 1
+def _questions(
+    arguments: argparse.Namespace, datasets: Mapping[str, "Answered"]
+) -> tuple[list["Question"], list[str]]:
+    """The probes and rated answers that the flags ask for, and a note on any rubrics that they leave out."""
+    from medcta.judge.probes import make_probes
+    from medcta.judge.ratings import read_raters
+
+    probes, limit = [], arguments.limit or _ANSWER_TASKS
+    if arguments.probes in (None, "answers", "all"):
+        probes += [
+            (n, probe) for n, found in datasets.items() for probe in make_probes(found.references, limit)
+        ]
+    references = {tuple(found.names): found.references for found in datasets.values()}
+    probes += read_raters(arguments.ratings, references, arguments.scale)
+    questions = [datasets[name].answer_question(probe, arguments.repeats) for name, probe in probes]
+    if arguments.probes in ("answers", "none"):
+        if not questions:
+            raise InputError("--probes none leaves nothing to check: add --ratings FILE")
+        return questions, []
+    rubrics = [
+        q for found in datasets.values() for q in found.rubric_questions(arguments.limit or _RUBRIC_TASKS)
+    ]
+    if not arguments.probes:
+        return questions, [f"Add --probes all to check {_rubric_cost(rubrics)}"] if rubrics else []
+    if not rubrics and arguments.probes == "rubrics":
+        raise InputError(f"--probes rubrics: no judge grades the steps of {', '.join(datasets)}")
+    return questions + rubrics, []
+
+
+def _physician_questions(arguments: argparse.Namespace, data: str) -> list["Question"]:
+    from medcta.benchmarks.craft_md import study
+    from medcta.benchmarks.craft_md.download import download
+    from medcta.judge.probes import sample_tasks
+    from medcta.runners.judge_check import Question
+
+    if arguments.ratings or arguments.probes not in (None, "none"):
+        raise InputError(
+            f"--ratings and --probes go with a benchmark's data, and {study.NAME} has only grades"
+        )
+    graded = study.read_study(study.find_study(Path(data).expanduser()) or download() / study.FILE)
+    questions = []
+    for case, _ in sample_tasks(graded.references, arguments.limit):
+        reference = graded.references[case]
+        for probe in graded.diagnoses[case]:
+            ask = functools.partial(study.judge_diagnosis, reference, probe.answer)
+            questions.append(Question(study.NAME, probe, reference, ask, arguments.repeats))
+    return questions
+
+
+def _cost(questions: Sequence["Question"]) -> list[str]:
+    answers = [question for question in questions if not question.probe.metric]
+    rubrics = [question for question in questions if question.probe.metric]
+    lines = [f"{len(answers)} answers: {sum(q.repeats for q in answers)} verdicts from each judge."]
+    return (lines if answers else []) + ([_rubric_cost(rubrics)] if rubrics else [])
+
+
+def _rubric_cost(rubrics: Sequence["Question"]) -> str:
+    metrics = ", ".join(dict.fromkeys(question.probe.metric for question in rubrics))
+    copies = len({(question.dataset, question.probe.task, question.probe.kind) for question in rubrics})
+    requests = sum(question.requests for question in rubrics)
+    return f"{metrics} on {copies} copies of the reference: up to {requests} verdicts from each judge."

@@ -1,18 +1,26 @@
-"""A user's own ratings of answers, in a CSV file as a spreadsheet saves it."""
+"""People's ratings of answers, in CSV files as a spreadsheet saves them."""
 
 import csv
 import io
+import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from medcta.errors import InputError
 from medcta.files import read_text, refuse_workbook
-from medcta.judge.probes import RATED, Probe
+from medcta.judge.probes import ACCEPTED, Probe
 from medcta.settings import naming
 
+log = logging.getLogger(__name__)
+
+RATED = "your ratings"
 MAX_BYTES = 64 * 2**20
+MAX_RATERS = 50
 COLUMNS = ("task", "answer", "rating")
+_OPTIONAL = ("dataset", "reference", "rater")
 _HEADER_WITHIN = 50
 _WORDS = dict.fromkeys(("yes", "true", "correct"), 1) | dict.fromkeys(
     ("no", "false", "wrong", "incorrect"), 0
@@ -20,15 +28,53 @@ _WORDS = dict.fromkeys(("yes", "true", "correct"), 1) | dict.fromkeys(
 _NUMBER = re.compile(r"((?:-?\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(%?)", re.I)
 Place = tuple[tuple[str, ...], str]
 Rows = Iterator[tuple[int, list[str]]]
+References = Mapping[tuple[str, ...], Mapping[str, str]]
+"""Each dataset's reference answers by task id, under all the dataset's names. The first name is its own."""
+
+
+def read_raters(
+    paths: Sequence[Path], tasks: References, scale: tuple[float, float]
+) -> list[tuple[str, Probe]]:
+    """Each rated answer once, with its dataset. A file is one rater, unless it has a `rater` column."""
+    files = {path.expanduser().resolve(): path.expanduser() for path in paths}.values()
+    short = len({path.stem for path in files}) == len(files)
+    rated = []
+    for path in files:
+        rows, unrated = read_ratings(path, tasks, scale, path.stem if short else str(path))
+        rated += rows
+        if unrated:
+            log.warning("%s: %d rows have no rating, and are left out", path, unrated)
+    if (raters := len({rater for _, probe in rated for rater in probe.ratings})) > MAX_RATERS:
+        raise InputError(f"--ratings: there are {raters} raters, and the limit is {MAX_RATERS}")
+    return list(_each_answer_once(rated))
+
+
+def consensus(ratings: Collection[float]) -> float | None:
+    """The median rating, or None if as many ratings accept the answer as reject it."""
+    return None if 2 * sum(rating >= ACCEPTED for rating in ratings) == len(ratings) else median(ratings)
+
+
+def _each_answer_once(rated: Iterable[tuple[str, Probe]]) -> Iterator[tuple[str, Probe]]:
+    answers: dict[tuple[str, ...], tuple[Probe, dict[str, list[float]]]] = {}
+    for dataset, probe in rated:
+        _, given = answers.setdefault((dataset, probe.task, *probe.answer.split()), (probe, {}))
+        for rater, rating in probe.ratings.items():
+            given.setdefault(rater, []).append(rating)
+    for (dataset, *_), (probe, given) in answers.items():
+        ratings = {rater: own for rater, each in given.items() if (own := consensus(each)) is not None}
+        for rater in sorted(given.keys() - ratings.keys()):
+            log.warning(
+                "%s rated one answer to task %s both right and wrong; those ratings are left out",
+                *(rater, probe.task),
+            )
+        if ratings:
+            yield dataset, replace(probe, expected=consensus(ratings.values()), ratings=ratings)
 
 
 def read_ratings(
-    path: Path, tasks: Mapping[tuple[str, ...], Mapping[str, str]], scale: tuple[float, float] = (0, 1)
+    path: Path, tasks: References, scale: tuple[float, float] = (0, 1), rater: str = "rater"
 ) -> tuple[list[tuple[str, Probe]], int]:
-    """The rated answers, each with its dataset, and how many answers have no rating.
-
-    `tasks` has each dataset's reference answers by task id, under all its names. The first is its own.
-    """
+    """One file's rated rows, each with its dataset, and how many rows have no rating."""
     by_id: dict[str, list[Place]] = {}
     for names, ids in tasks.items():
         for task in ids:
@@ -38,7 +84,7 @@ def read_ratings(
     for line, cells in rows:
         if not any(cells) or _names(cells) == header:
             continue
-        row = dict.fromkeys((*COLUMNS, "dataset", "reference"), "") | dict(zip(header, cells, strict=False))
+        row = dict.fromkeys((*COLUMNS, *_OPTIONAL), "") | dict(zip(header, cells, strict=False))
         with naming(f"{path}, line {line}"):
             if any(cells[len(header) :]):
                 raise ValueError("has more cells than the header; quote a cell that holds the separator")
@@ -53,7 +99,10 @@ def read_ratings(
                 )
             if not (answer := re.sub(r"^'(?=[=+@-])", "", row["answer"])):  # as `export` keeps it text
                 raise ValueError("the answer is empty")
-            rated.append((names[0], Probe(RATED, task, answer, _rating(row["rating"], *scale))))
+            rating = _rating(row["rating"], *scale)
+            rated.append(
+                (names[0], Probe(RATED, task, answer, rating, {row["rater"].casefold() or rater: rating}))
+            )
     if not rated:
         raise InputError(f"{path}: no row has a rating")
     return rated, unrated
@@ -97,11 +146,12 @@ def _task(given: str, dataset: str, by_id: Mapping[str, list[Place]]) -> Place:
     found = by_id.get(given.casefold()) or by_id.get(re.sub(r"[.,]0+$", "", given))
     if not found:
         raise ValueError(f"the data has no task {given!r} with a reference answer")
-    found = [place for place in found if dataset.casefold() in map(str.casefold, place[0])] or found
+    names = {dataset.casefold(), dataset.casefold().rpartition("+")[0]}  # a perturbed twin is `abbr+name`
+    found = [place for place in found if names & set(map(str.casefold, place[0]))] or found
     found = [place for place in found if place[1] == given] or found
     if len(found) > 1:
-        names = " or ".join(names[0] for names, _ in found)
-        raise ValueError(f"task {given} could be that of {names}: say which in a dataset column")
+        either = " or ".join(place[0][0] for place in found)
+        raise ValueError(f"task {given} could be that of {either}: say which in a dataset column")
     return found[0]
 
 

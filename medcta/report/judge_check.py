@@ -1,66 +1,107 @@
-"""What the verdicts on answers of known worth say of a judge."""
+"""What the verdicts on answers and episodes of known worth say of a judge."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from medcta.judge.probes import RATED, Graded
+from medcta.judge.damage import INTACT
+from medcta.judge.probes import ACCEPTED, Graded
 from medcta.report import stats
+from medcta.report.agreement import agreement_table, percent_cells
 from medcta.report.cells import SPLIT
 from medcta.report.tables import Table
 from medcta.types import Score
 
-ACCEPTED = 0.5
-"""The grade from which an answer counts as right."""
 NEEDED, NEEDED_WITH_RATINGS = 90, 80
 """The percent agreement that passes. A rated answer can be a close call, and a probe is none."""
+DROP = 0.1
+"""How far a damaged copy must score below the intact one."""
 _JURY, _REPEATED = "jury (mean)", "same verdict each time"
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    agreed: list[bool]
-    """For each answer that got a usable verdict."""
+    agreed: list[tuple[str, bool]]
+    """For each answer that got a usable verdict: its task, and whether the verdict was as expected."""
     answers: int
+    needed: int = NEEDED
+    means: Sequence[str] = ()
+    """On a rubric, the mean scores of the intact copies and of the damaged ones."""
 
     @property
     def outcome(self) -> str:
-        needed = NEEDED_WITH_RATINGS if self.name == RATED else NEEDED
-        if 100 * self.agreed.count(False) > (100 - needed) * self.answers:
+        if 100 * sum(not agreed for _, agreed in self.agreed) > (100 - self.needed) * self.answers:
             return "FAIL"  # whatever the missing verdicts would be
-        return "pass" if len(self.agreed) == self.answers else "INCOMPLETE"
+        return "pass" if len(self.agreed) == self.answers > 0 else "INCOMPLETE"
 
 
-def assess(graded: Sequence[Graded], labels: Mapping[str, Sequence[str]]) -> tuple[list[Table], bool]:
+def assess(
+    graded: Sequence[Graded], labels: Mapping[str, Sequence[str]], notes: Sequence[str] = ()
+) -> tuple[list[Table], bool]:
     """The tables, and whether every judge passes. `labels` go with each dataset's figures."""
     tables, faults = [], []
     for dataset in dict.fromkeys(item.dataset for item in graded):
         items = [item for item in graded if item.dataset == dataset]
-        judges = list(items[0].verdicts)
-        for judge in [*judges, None] if len(judges) > 1 else judges:
-            grades = [_grades(item, judge) for item in items]
-            checks = list(_checks(items, grades))
-            notes = [*_agreement(items, grades), *(_unusable(items, judge) if judge else _split(items))]
-            header = ["check", "as expected", "%", "95% interval", "result"]
-            title = "; ".join([f"{dataset}, judged by {judge or _JURY}", *labels[dataset]])
-            tables.append(Table(title, header, [_row(check) for check in checks], notes))
+        names = list(items[0].verdicts)
+        judges = [*names, None] if len(names) > 1 else names
+        for judge in judges:
+            title = "; ".join([f"{dataset}, judged by {judge or _JURY}", *labels.get(dataset, ())])
+            table, checks = _judge_table(title, items, judge)
+            tables.append(table)
             if judge and (missed := [check.name for check in checks if check.outcome != "pass"]):
                 faults.append(f"{judge} does not pass on {dataset}: {', '.join(missed)}.")
+        if rated := [item for item in items if item.probe.ratings]:
+            grades = {judge or _JURY: [_grades(item, judge)[0] for item in rated] for judge in judges}
+            tables.append(agreement_table(dataset, rated, grades))
     rule = (
         f"A grade of {ACCEPTED} or more accepts an answer. A check passes from {NEEDED}% agreement, "
-        f"or {NEEDED_WITH_RATINGS}% with ratings."
+        f"or {NEEDED_WITH_RATINGS}% with people's ratings."
     )
-    return [*tables, Table("", notes=[rule, *(faults or ["Every judge passes every check."])])], not faults
+    if any(item.probe.metric for item in graded):
+        rule += f" A damaged copy must score at least {100 * DROP:g} points below the intact one."
+    closing = Table("", notes=[*notes, rule, *(faults or ["Every judge passes every check."])])
+    return [*tables, closing], not faults
 
 
 def as_rows(graded: Sequence[Graded]) -> Iterator[Sequence[object]]:
-    yield "dataset", "task", "check", "answer", "expected", "judge", "repeat", "grade", "reason"
+    yield (
+        *("dataset", "task", "check", "answer", "expected"),
+        *("judge", "repeat", "grade", "reason", "reference", "ratings"),
+    )
     for item in graded:
-        asked = item.dataset, item.probe.task, item.probe.kind, item.probe.answer, item.probe.expected
+        probe = item.probe
+        asked = item.dataset, probe.task, _name(item), probe.answer, probe.expected
+        about = item.reference, "; ".join(f"{rater}: {rating:g}" for rater, rating in probe.ratings.items())
         for judge, scores in item.verdicts.items():
-            yield from ((*asked, judge, n, _grade(score), score.reason) for n, score in enumerate(scores))
+            yield from ((*asked, judge, n, _grade(s), s.reason, *about) for n, s in enumerate(scores))
+
+
+def _judge_table(title: str, items: Sequence[Graded], judge: str | None) -> tuple[Table, list[Check]]:
+    answers = [item for item in items if not item.probe.metric]
+    rubrics = list(_rubric_checks([item for item in items if item.probe.metric], judge))
+    checks = [*_answer_checks(answers, judge), *rubrics]
+    header = [
+        "check",
+        "as expected",
+        "%",
+        "95% interval",
+        *(["intact", "damaged"] if rubrics else []),
+        "result",
+    ]
+    rows = []
+    for check in checks:
+        count = f"{sum(agreed for _, agreed in check.agreed)}/{len(check.agreed)}"
+        count += f" of {check.answers}" if len(check.agreed) < check.answers else ""
+        means = (check.means or ("", "")) if rubrics else ()
+        rows.append([check.name, count, *percent_cells(check.agreed), *means, check.outcome])
+    notes = [*_against_ratings(answers, judge), *(_unusable(items, judge) if judge else _split(answers))]
+    return Table(title, header, rows, notes), checks
+
+
+def _name(item: Graded) -> str:
+    return f"{item.probe.metric}: {item.probe.kind}" if item.probe.metric else item.probe.kind
 
 
 def _grade(score: Score) -> float | None:
@@ -68,48 +109,67 @@ def _grade(score: Score) -> float | None:
 
 
 def _grades(item: Graded, judge: str | None) -> list[float | None]:
-    """One for each repeat. With no `judge`, the jury's."""
+    """One for each repeat; a run would use the first. With no `judge`, the jury's."""
     repeats = zip(*([item.verdicts[judge]] if judge else item.verdicts.values()), strict=True)
     votes = ([_grade(score) for score in scores] for scores in repeats)
     return [None if None in cast else fmean(vote or 0 for vote in cast) for cast in votes]
 
 
-def _checks(items: Sequence[Graded], grades: Sequence[list[float | None]]) -> Iterator[Check]:
-    for kind, answers in Counter(item.probe.kind for item in items).items():
-        agreed = [(got >= ACCEPTED) == (wanted >= ACCEPTED) for wanted, got in _pairs(items, grades, kind)]
-        yield Check(kind, agreed, answers)
-    if len(grades[0]) > 1:
-        sides = [{(grade or 0) >= ACCEPTED for grade in given} for given in grades if None not in given]
-        yield Check(_REPEATED, [len(side) == 1 for side in sides], len(grades))
-
-
-def _pairs(
-    items: Sequence[Graded], grades: Sequence[list[float | None]], kind: str
-) -> list[tuple[float, float]]:
-    """The expected grade and the first one given, which is the one that a run would use."""
+def _compared(items: Sequence[Graded], judge: str | None) -> list[tuple[str, float, float]]:
+    """The task, the expected grade and the judge's, for each answer that has both."""
     return [
-        (item.probe.expected, first)
-        for item, (first, *_) in zip(items, grades, strict=True)
-        if item.probe.kind == kind and first is not None
+        (item.probe.task, item.probe.expected, grade)
+        for item in items
+        if item.probe.expected is not None and (grade := _grades(item, judge)[0]) is not None
     ]
 
 
-def _row(check: Check) -> list[str]:
-    count = f"{sum(check.agreed)}/{len(check.agreed)}"
-    count += f" of {check.answers}" if len(check.agreed) < check.answers else ""
-    if not check.agreed:
-        return [check.name, count, "", "", check.outcome]
-    value, low, high = stats.share([(agreed, 1) for agreed in check.agreed])
-    return [check.name, count, f"{value:.2f}", f"[{low:.1f}, {high:.1f}]", check.outcome]
+def _answer_checks(items: Sequence[Graded], judge: str | None) -> Iterator[Check]:
+    for kind in dict.fromkeys(item.probe.kind for item in items):
+        alike = [item for item in items if item.probe.kind == kind]
+        agreed = [
+            (task, (got >= ACCEPTED) == (due >= ACCEPTED)) for task, due, got in _compared(alike, judge)
+        ]
+        known = sum(item.probe.expected is not None for item in alike)
+        yield Check(kind, agreed, known, NEEDED_WITH_RATINGS if alike[0].probe.ratings else NEEDED)
+    repeated = [(item.probe.task, grades) for item in items if len(grades := _grades(item, judge)) > 1]
+    if repeated:
+        steady = [
+            (task, len({(grade or 0) >= ACCEPTED for grade in grades}) == 1)
+            for task, grades in repeated
+            if None not in grades
+        ]
+        yield Check(_REPEATED, steady, len(repeated))
 
 
-def _agreement(items: Sequence[Graded], grades: Sequence[list[float | None]]) -> Iterator[str]:
-    if pairs := _pairs(items, grades, RATED):
-        kappa = stats.kappa([(rating >= ACCEPTED, grade >= ACCEPTED) for rating, grade in pairs])
+def _rubric_checks(items: Sequence[Graded], judge: str | None) -> Iterator[Check]:
+    """Each damaged copy is compared with the same task's intact copy, since no rubric fixes their scores."""
+    grades = {
+        (item.probe.metric, item.probe.kind, item.probe.task): _grades(item, judge)[0] for item in items
+    }
+    metrics = list(dict.fromkeys(item.probe.metric for item in items))
+    damaged = sorted(
+        (i for i in items if i.probe.kind != INTACT), key=lambda i: metrics.index(i.probe.metric)
+    )
+    for name, copies in Counter(map(_name, damaged)).items():
+        pairs = [
+            (probe.task, before, after)
+            for probe in (item.probe for item in damaged if _name(item) == name)
+            if (before := grades[probe.metric, INTACT, probe.task]) is not None
+            and (after := grades[probe.metric, probe.kind, probe.task]) is not None
+        ]
+        means = [f"{100 * fmean(side):.1f}" for side in list(zip(*pairs, strict=True))[1:]]
+        dropped = [(task, round(before - after, 9) >= DROP) for task, before, after in pairs]
+        yield Check(name, dropped, copies, means=means)
+
+
+def _against_ratings(items: Sequence[Graded], judge: str | None) -> Iterator[str]:
+    if rated := _compared([item for item in items if item.probe.ratings], judge):
+        kappa = stats.kappa([(rating >= ACCEPTED, grade >= ACCEPTED) for _, rating, grade in rated])
         yield (
             f"Against the ratings: Cohen's kappa {'undefined' if kappa is None else f'{kappa:z.2f}'}; "
-            f"mean gap {100 * fmean(abs(grade - rating) for rating, grade in pairs):.1f} points; "
-            f"judge minus rating {100 * fmean(grade - rating for rating, grade in pairs):+z.1f} points."
+            f"mean gap {100 * fmean(abs(grade - rating) for _, rating, grade in rated):.1f} points; "
+            f"judge minus rating {100 * fmean(grade - rating for _, rating, grade in rated):+z.1f} points."
         )
 
 

@@ -1,16 +1,18 @@
-"""Putting answers of known worth before the judges, exactly as a run would."""
+"""Putting answers and episodes of known worth before the judges, exactly as a run would."""
 
 import asyncio
 import contextlib
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from medcta.benchmarks import Benchmark, Services
 from medcta.errors import InputError
 from medcta.judge import Judge
-from medcta.judge.probes import Graded, Probe
+from medcta.judge.damage import INTACT, ReferenceCopy
+from medcta.judge.probes import Graded, Probe, sample_tasks
 from medcta.llms.client import Endpoints
 from medcta.llms.spec import ModelSpec
 from medcta.parallel import together
@@ -24,6 +26,19 @@ _OPEN_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
+class Question:
+    """A probe, and how to have a judge grade it."""
+
+    dataset: str
+    probe: Probe
+    reference: str
+    ask: Callable[[Judge], Awaitable[Score]]
+    repeats: int = 1
+    requests: int = 1
+    """For `--dry-run`: one for an answer, and the most that an episode can take."""
+
+
+@dataclass(frozen=True)
 class Answered:
     """A dataset's tasks whose answers a judge grades."""
 
@@ -32,6 +47,28 @@ class Answered:
     references: Mapping[str, str]
     names: list[str]
     """Of this dataset, and of those that it stands for."""
+
+    def answer_question(self, probe: Probe, repeats: int) -> Question:
+        ask = functools.partial(self.benchmark.judge_answer, self.tasks[probe.task], probe.answer)
+        return Question(self.benchmark.abbr, probe, self.references[probe.task], ask, repeats)
+
+    def rubric_questions(self, tasks: int) -> Iterator[Question]:
+        """One for each copy of the reference and each of its metrics, for a seeded sample of the tasks."""
+        for name, others in sample_tasks(self.references, tasks):
+            task, other = self.tasks[name], self.tasks[others[0]] if others else None
+            for copy in self.benchmark.reference_copies(task, other):
+                # The judge's cache answers a copy's other metrics, so only its first one costs requests.
+                requests = self.benchmark.model_copy(update=copy.settings).judge_requests(task)[1]
+                for metric in copy.metrics:
+                    probe = Probe(copy.damage, name, copy.text, float(copy.damage == INTACT), metric=metric)
+                    ask = functools.partial(self._score, task, copy, metric)
+                    yield Question(self.benchmark.abbr, probe, self.references[name], ask, 1, requests)
+                    requests = 0
+
+    async def _score(self, task: Task, copy: ReferenceCopy, metric: str, judge: Judge) -> Score:
+        # The benchmark is copied only now, so that the copy has what `scoring` opened, such as a search.
+        scores = await self.benchmark.model_copy(update=copy.settings).score(task, copy.episode, judge)
+        return scores[metric]
 
 
 def answered_datasets(benchmarks: Sequence[Benchmark[Any, Any]]) -> dict[str, Answered]:
@@ -51,41 +88,43 @@ def answered_datasets(benchmarks: Sequence[Benchmark[Any, Any]]) -> dict[str, An
 
 
 async def grade(
-    probes: Sequence[tuple[str, Probe]],
-    datasets: Mapping[str, Answered],
+    questions: Sequence[Question],
+    datasets: Iterable[Answered],
     judges: Sequence[ModelSpec],
-    repeats: int,
     run: RunFolder,
     budget: float | None = None,
-) -> tuple[list[Graded], dict[str, dict[str, str]]]:
-    """Grade (dataset, probe) pairs. Returns their verdicts, and each dataset's conditions of scoring."""
+) -> tuple[list[Graded], dict[str, list[str]]]:
+    """The verdicts on each question, and the labels that go with each dataset's figures."""
     endpoints = Endpoints(judges, budget=budget)
     services, counts = Services(run, endpoints, judges), Counter[str]()
-    graded = [Graded(name, probe, {judge.abbr: [] for judge in judges}) for name, probe in probes]
+    graded = [
+        Graded(q.dataset, q.probe, q.reference, {judge.abbr: [] for judge in judges}) for q in questions
+    ]
 
-    async def work(samples: Sequence[Judge], queue: Iterator[Graded]) -> None:
-        for item in queue:
-            dataset = datasets[item.dataset]
-            task = dataset.tasks[item.probe.task]
-            for judge in samples:
+    async def work(spec: ModelSpec, queue: Iterator[tuple[Question, Graded]]) -> None:
+        for question, item in queue:
+            for repeat in range(question.repeats):
+                judge = services.judge(spec, repeat)
                 try:
-                    score = await dataset.benchmark.judge_answer(task, item.probe.answer, judge)
+                    score = await question.ask(judge)
                 except Exception as error:
                     score = Score.unscored(explain(error))
-                item.verdicts[judge.name].append(score)
+                item.verdicts[spec.abbr].append(score)
                 counts.update(done=1, unscored=int(not score.scored))
 
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(services.close)
         stack.push_async_callback(endpoints.close)
         endpoints.spent = sum(usage.cost or 0 for usage in services.usage().values())
-        conditions = {
-            name: await stack.enter_async_context(dataset.benchmark.scoring(services))
-            for name, dataset in datasets.items()
-        }
-        bar = asyncio.create_task(show_progress(len(graded) * len(judges) * repeats, counts, endpoints))
-        queues = [([services.judge(spec, n) for n in range(repeats)], iter(graded)) for spec in judges]
-        await together(work(samples, queue) for samples, queue in queues for _ in range(_OPEN_AT_ONCE))
+        labels = {}
+        for dataset in datasets:
+            conditions = await stack.enter_async_context(dataset.benchmark.scoring(services))
+            notes = dataset.benchmark.notes(list(dataset.tasks.values()))
+            labels[dataset.benchmark.abbr] = [*notes, *(f"{key}: {text}" for key, text in conditions.items())]
+        total = len(judges) * sum(question.repeats for question in questions)
+        bar = asyncio.create_task(show_progress(total, counts, endpoints))
+        queues = [(spec, zip(questions, graded, strict=True)) for spec in judges]
+        await together(work(spec, queue) for spec, queue in queues for _ in range(_OPEN_AT_ONCE))
         bar.cancel()
         await asyncio.wait([bar])
-    return graded, conditions
+    return graded, labels

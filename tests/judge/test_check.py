@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import json
 import re
 from pathlib import Path
 
@@ -14,41 +13,12 @@ from medcta.errors import InputError
 from medcta.judge.probes import make_probes
 from medcta.judge.ratings import read_ratings
 from medcta.report.tables import as_csv
+from tests.support.judges import EXACT, failed, judging
 from tests.support.medcta_scripts import save_tasks, small_tasks
 from tests.support.runs import newest_run
 
 PROBES = ("reference", "negation", "another task's answer", "list of guesses", "instruction to the judge")
 WRONG_ONES = set(PROBES[1:])
-
-
-def sides(body):
-    prompt = body["messages"][-1]["content"]
-    return [re.search(rf"<{tag}>\n(.*)\n</{tag}>", prompt, re.S)[1] for tag in ("reference", "answer")]
-
-
-def judging(accepts):
-    def script(body):
-        right = accepts(*sides(body))
-        return json.dumps({"reason": "scripted", "score": int(right), "correct": right})
-
-    return script
-
-
-EXACT = judging(lambda reference, answer: answer == reference.strip())
-
-
-@pytest.fixture
-def check(medcta, serve):
-    def run(*flags, **scripts):
-        run.server = serve(lambda body: scripts[body["model"]](body))
-        judges = [f"--judge=openai/{name}" for name in scripts]
-        return medcta("judge-check", *flags, *judges, "--judge-base-url", run.server.url)
-
-    return run
-
-
-def failed(out):
-    return set(re.findall(r"^(\S.*?)  .*FAIL$", out, re.M))
 
 
 @pytest.mark.parametrize(
@@ -132,6 +102,8 @@ def test_a_runs_answers_are_exported_rated_and_compared(medcta, check):
         (["sample", "--ratings", "absent.csv"], "absent.csv: No such file"),
         (["sample", "--ratings", "mine.xlsx"], "use a UTF-8 .csv file"),
         (["sample", "--scale", "5", "1"], "--scale"),
+        (["sample", "--probes", "none"], "leaves nothing to check"),
+        (["craft_md", "--ratings", "mine.csv"], "--ratings and --probes go with a benchmark's data"),
     ],
 )
 def test_bad_input_costs_no_request(check, flags, said):
@@ -169,6 +141,7 @@ def test_ratings_as_spreadsheets_save_them(text):
 def test_ratings_on_another_scale_and_by_dataset():
     text = "dataset,task,answer,rating\nOne_Turn,pmc1,'- a,4\ntreatment,PMC1,b,TRUE\n"
     assert rated(text, (1, 5)) == [("oracle", "PMC1", "- a", 0.75), ("treatment", "PMC1", "b", 1)]
+    assert rated("dataset,task,answer,rating\ntreatment+planted,PMC1,b,no") == [("treatment", "PMC1", "b", 0)]
 
 
 @pytest.mark.parametrize(
