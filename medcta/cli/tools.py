@@ -19,7 +19,9 @@ def add_command(commands: Commands) -> None:
     actions = commands.add_parser("tools", help="serve MedCTA's tools").add_subparsers(
         required=True, metavar="ACTION"
     )
-    parser = actions.add_parser("serve", help="serve tools in AgentLego's wire format, until Ctrl-C")
+    parser = actions.add_parser(
+        "serve", help="serve tools in AgentLego's wire format and over MCP, until Ctrl-C"
+    )
     parser.set_defaults(handler=_serve)
     add = parser.add_argument
     add(
@@ -99,5 +101,6 @@ async def _until_interrupted(setting: "ToolServer", names: list[str], host: str,
                 log.warning("%s", error)
         # A run gives a failed back end up for good, but a server outlives the fault.
         async with serving(tools, host, port, on_stopped=endpoints.revive) as url:
+            log.info("MCP clients can use %s/mcp", url)
             print(f"Serving {', '.join(tool.spec.name for tool in tools)} at {url}", flush=True)
             await asyncio.Event().wait()

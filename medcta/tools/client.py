@@ -20,8 +20,8 @@ from medcta.parallel import in_thread
 from medcta.settings import naming, scrub
 from medcta.store.ledger import Ledger
 from medcta.tools.images import file_hash, load_for_tool
-from medcta.tools.openapi import Listed, read_document
-from medcta.tools.specs import FIVE_TOOLS
+from medcta.tools.openapi import JSON_FIELD, Listed, read_document
+from medcta.tools.specs import FIVE_TOOLS, misfit
 from medcta.tools.web import Answer, exchange, open_session
 from medcta.types import ToolSpec
 
@@ -35,7 +35,7 @@ _NOT_THE_CALLS_FAULT = re.compile(
 
 
 class RemoteTools:
-    """A server's tools, as `Tools`. With a `cache`, each call of the five tools is sent only once."""
+    """A server's tools. With a `cache`, each call of the five tools is sent only once."""
 
     def __init__(
         self,
@@ -65,30 +65,21 @@ class RemoteTools:
                 )
             if self._listed[name].returns_file:
                 raise InputError(f"{self._caller.name}: {name} returns a file, and only text is supported")
-            if name in FIVE_TOOLS and (
-                misfit := self._misfit(name, [p.name for p in FIVE_TOOLS[name].inputs])
-            ):
-                raise InputError(misfit)
+            if fault := misfit(self.specs[name]):
+                raise InputError(f"{self._caller.name}: {fault}")
         return {name: self._listed[name].backend or "not named by its server" for name in sorted(needed)}
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> str:
         # The call fits the tool as its task defines it, so a misfit here is not the agent's doing.
-        if misfit := self._misfit(name, arguments):
-            raise Unscored(misfit)
-        fields = {k: v if isinstance(v, Path) else scrub(str(v)) for k, v in arguments.items()}
+        if fault := misfit(self.specs[name], arguments):
+            raise Unscored(f"{self._caller.name}: {fault}")
+        fields = _form_fields(self.specs[name], arguments)
         if self._cache is None or name not in FIVE_TOOLS:  # another tool may have state, or effects
             return await self._post(name, fields)
         with naming(name, Unscored):
             asked = {k: await file_hash(v) if isinstance(v, Path) else v for k, v in fields.items()}
         key = digest([name, self._listed[name].backend, asked])
         return str(await self._cache.remember(key, lambda: self._post(name, fields)))
-
-    def _misfit(self, name: str, given: Collection[str]) -> str | None:
-        inputs = self.specs[name].inputs
-        if {p.name for p in inputs if not p.optional} <= set(given) <= {p.name for p in inputs}:
-            return None
-        theirs = ", ".join(p.name for p in inputs)
-        return f"{self._caller.name}: its {name} takes ({theirs}), but the tasks' takes ({', '.join(given)})"
 
     async def _post(self, name: str, fields: Mapping[str, str | Path]) -> str:
         async def send() -> str | Exception:
@@ -125,6 +116,22 @@ class RemoteTools:
         finally:
             self._uploading -= size
             self._upload_ended.set()
+
+
+def _form_fields(spec: ToolSpec, arguments: Mapping[str, Any]) -> dict[str, str | Path]:
+    """Only our own server takes `JSON_FIELD`. To another, a list goes as JSON text, and null is left out."""
+    kinds, exact = {p.name: p.type for p in spec.inputs}, {}
+    fields: dict[str, str | Path] = {}
+    for key, value in arguments.items():
+        if isinstance(value, Path):
+            fields[key] = value
+        elif spec.json_schema and (
+            value is None or kinds[key] == "json" or (value, kinds[key]) == ("", "text")
+        ):
+            exact[key] = value
+        elif value is not None:
+            fields[key] = _text(value if isinstance(value, list | dict) else str(value))
+    return fields | {JSON_FIELD: _text(exact)} if exact else fields
 
 
 def _size(path: Path) -> int:

@@ -8,7 +8,15 @@ from medcta.types import ToolSpec
 
 
 class Tools(Protocol):
-    specs: Mapping[str, ToolSpec]
+    @property
+    def specs(self) -> Mapping[str, ToolSpec]:
+        """Every tool that can be called, as its server describes it."""
+        ...
+
+    @property
+    def extra(self) -> Mapping[str, ToolSpec]:
+        """Those to offer in every task, beside the task's own."""
+        ...
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> str:
         """The tool's result as text. An image argument is a `Path`, of one of the task's own files.

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, get_args, get_origin
 
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import to_jsonable_python
 
 from medcta.errors import Outage, ToolError, Unscored
@@ -13,47 +14,77 @@ from medcta.files import digest
 from medcta.parallel import in_thread
 from medcta.tools.contract import Tool
 from medcta.tools.images import decode
-from medcta.types import Parameter, ToolSpec
+from medcta.tools.specs import with_images
+from medcta.types import ToolSpec
+
+_SCALARS: dict[Any, str] = {str: "text", int: "int", float: "float", bool: "bool"}
 
 
 def function_spec(function: Callable[..., Any]) -> ToolSpec:
     """Read from the name, docstring and annotations. Raises `ValueError` if they cannot make a tool."""
+    return _read_function(function)[0]
+
+
+def _read_function(function: Callable[..., Any]) -> tuple[ToolSpec, dict[str, TypeAdapter[Any]]]:
+    """The tool, and a reader for each argument that is not an image."""
     import PIL.Image
 
     if not inspect.isfunction(inspect.unwrap(function)) or not function.__name__.isidentifier():
         raise ValueError(f"{function!r} is not a function written with def")
-    kinds: dict[Any, str] = {str: "text", int: "int", float: "float", bool: "bool", PIL.Image.Image: "image"}
     try:
         parameters = inspect.signature(function, eval_str=True).parameters
     except NameError as error:
         raise ValueError(f"{function.__name__}: an annotation cannot be read: {error}") from error
-    inputs = []
+    kinds, readers = {}, {}
+    fields: dict[str, Any] = {}
     for name, p in parameters.items():
         kind, *notes = get_args(p.annotation) if get_origin(p.annotation) is Annotated else (p.annotation,)
-        known = next((word for cls, word in kinds.items() if kind in (cls, cls | None)), None)
-        if known is None or p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+        known = (_SCALARS | {PIL.Image.Image: "image"}).items()
+        kinds[name] = next((word for cls, word in known if kind in (cls, cls | None)), "json")
+        annotation: Any = str if kinds[name] == "image" else p.annotation
+        if about := next((note for note in notes if isinstance(note, str)), None):
+            annotation = Annotated[annotation, Field(description=about)]
+        try:
+            if kind is p.empty or p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
+                raise TypeError(name)
+            (reader := TypeAdapter(annotation)).json_schema()
+        except (TypeError, PydanticUserError) as error:
             raise ValueError(
-                f"{function.__name__}: {name} must be a named argument, "
-                "annotated as str, int, float, bool or PIL.Image.Image"
-            )
-        optional = p.default is not p.empty
-        inputs.append(
-            Parameter(
-                name=name,
-                type=known,
-                description=next((note for note in notes if isinstance(note, str)), None),
-                optional=optional,
-                default=to_jsonable_python(p.default, fallback=str) if optional else None,
-            )
-        )
-    return ToolSpec(name=function.__name__, description=inspect.getdoc(function) or "", inputs=tuple(inputs))
+                f"{function.__name__}: {name} must be a named argument, annotated as PIL.Image.Image "
+                "or with a type that JSON can hold, such as str, float, list[str] or a pydantic model"
+            ) from error
+        if kinds[name] != "image":
+            readers[name] = reader
+        default = ... if p.default is p.empty else to_jsonable_python(p.default, fallback=str)
+        fields[f"field{len(fields)}"] = annotation, Field(default, alias=name)  # any name can be an alias
+    arguments = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+    spec = ToolSpec.from_schema(
+        function.__name__, inspect.getdoc(function) or "", arguments.model_json_schema()
+    )
+    inputs = tuple(p.model_copy(update={"type": kinds[p.name]}) for p in spec.inputs)
+    images = [name for name, kind in kinds.items() if kind == "image"]
+    return with_images(spec.model_copy(update={"inputs": inputs}), images), readers
+
+
+def _read_argument(name: str, reader: TypeAdapter[Any], value: Any) -> Any:
+    try:
+        return reader.validate_python(value)
+    except ValidationError as error:
+        with contextlib.suppress(
+            ValidationError
+        ):  # a form, or a task that calls it text, sends a list as JSON
+            return reader.validate_json(value)
+        problem = error.errors()[0]
+        raise ToolError(f"{'.'.join(map(str, (name, *problem['loc'])))}: {problem['msg']}.") from error
 
 
 def function_tool(function: Callable[..., Any], timeout: float) -> Tool:
-    spec = function_spec(function)
+    spec, readers = _read_function(function)
 
     def call(arguments: dict[str, Any]) -> Any:
-        return function(**{k: decode(v) if isinstance(v, bytes) else v for k, v in arguments.items()})
+        values = {k: _read_argument(k, readers[k], v) for k, v in arguments.items() if k in readers}
+        images = {k: None if v is None else decode(v) for k, v in arguments.items() if k not in readers}
+        return function(**values, **images)
 
     async def run(**arguments: Any) -> Any:
         try:

@@ -11,7 +11,9 @@ from medcta.types import Function, Observation
 CallTool = Callable[[str, dict[str, Any]], Awaitable[Observation]]
 
 
-async def answer_mcp(request: web.Request, functions: Sequence[Function], call: CallTool) -> web.Response:
+async def answer_mcp(
+    request: web.Request, functions: Sequence[Function], call: CallTool, version: str = __version__
+) -> web.Response:
     """Answer one request. No session is kept, so each request gets a server of its own.
 
     `call` may raise `aiohttp.web.HTTPException`, which the client sees as an error of the protocol.
@@ -37,7 +39,7 @@ async def answer_mcp(request: web.Request, functions: Sequence[Function], call: 
             raise MCPError(types.INTERNAL_ERROR, error.text or error.reason) from error
         return types.CallToolResult(content=[types.TextContent(text=seen.text)], is_error=seen.error)
 
-    server = Server("medcta", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
+    server = Server("medcta", version=version, on_list_tools=list_tools, on_call_tool=call_tool)
     manager = StreamableHTTPSessionManager(
         server, json_response=True, stateless=True, max_request_body_size=request.client_max_size
     )

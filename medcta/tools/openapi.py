@@ -6,11 +6,13 @@ from typing import Any
 
 from medcta import __version__
 from medcta.tools.contract import Tool
-from medcta.tools.specs import JSON_TYPES
 from medcta.types import Parameter, ToolSpec
+from medcta.types.tools import JSON_TYPES
 
 MULTIPART, URLENCODED = "multipart/form-data", "application/x-www-form-urlencoded"
-_BACKEND = "x-medcta-backend"
+JSON_FIELD = "x-medcta-json"
+"""A form field of our own: a JSON object of the arguments that a form cannot carry, such as null."""
+_BACKEND, _SPEC = "x-medcta-backend", "x-medcta-spec"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ def _operation(tool: Tool) -> dict[str, Any]:
         **(body if spec.inputs else {}),
         "responses": {"200": result},
         _BACKEND: tool.backend,
+        **({} if spec.json_schema is None else {_SPEC: spec.model_dump(mode="json")}),
     }
 
 
@@ -89,6 +92,7 @@ def _listed(document: Any, path: str, operation: Any) -> Listed | None:
         for name, schema in form.get("properties", {}).items()
     )
     spec = ToolSpec(name=path.removeprefix("/"), description=operation.get("summary", ""), inputs=inputs)
+    spec = ToolSpec.model_validate(operation[_SPEC]) if _SPEC in operation else spec
     backend = operation.get(_BACKEND)
     return Listed(spec, backend and str(backend), ";base64'" in str(operation.get("responses")))
 

@@ -1,8 +1,9 @@
-"""MedCTA's five tools, in the order in which `offer='all'` lists them."""
+"""MedCTA's five tools, in the order in which `offer='all'` lists them, and helpers for any tool's spec."""
+
+from collections.abc import Collection
 
 from medcta.types import Parameter, ToolSpec
 
-JSON_TYPES = {"text": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _IMAGE = Parameter(name="image", type="image")
 
 FIVE_TOOLS = {
@@ -45,3 +46,26 @@ FIVE_TOOLS = {
 
 NOT_RECORDED = "Nothing was recorded for this query: the search is frozen, not run."
 """What GoogleSearch returns in that case. The call is not at fault, so it is no error."""
+
+
+def misfit(served: ToolSpec, given: Collection[str] | None = None) -> str | None:
+    """Why a server's tool cannot take the arguments `given`, which for the five default to MedCTA's."""
+    if given is None:
+        given = [p.name for p in FIVE_TOOLS.get(served.name, served).inputs]
+    names = [p.name for p in served.inputs]
+    if {p.name for p in served.inputs if not p.optional} <= set(given) <= set(names):
+        return None
+    return f"its {served.name} takes ({', '.join(names)}), but the tasks' takes ({', '.join(given)})"
+
+
+def with_images(spec: ToolSpec, images: Collection[str]) -> ToolSpec:
+    """A tool with a schema, in which the agent gives these arguments as the paths of a task's files."""
+    if not images or spec.json_schema is None:
+        return spec
+    paths = {name: {"type": "string", "description": "The path of an image file."} for name in images}
+    schema = spec.json_schema | {"properties": spec.json_schema["properties"] | paths}
+    inputs = tuple(
+        Parameter(name=p.name, type="image", optional=p.optional) if p.name in images else p
+        for p in spec.inputs
+    )
+    return spec.model_copy(update={"inputs": inputs, "json_schema": schema})

@@ -12,12 +12,14 @@ from medcta.errors import InputError, ToolError
 from medcta.llms.client import Endpoints
 from medcta.llms.spec import Concurrency, ModelSpec, parse_model
 from medcta.prompts import load_prompts
-from medcta.settings import Settings, Url, naming, resolve, suggest
+from medcta.settings import Settings, Url, listed, naming, resolve, suggest
 from medcta.tools.arithmetic import evaluate
 from medcta.tools.contract import Tool
 from medcta.tools.functions import function_spec, function_tool
+from medcta.tools.mcp_client import McpServer
 from medcta.tools.ocr import ocr_tool
 from medcta.tools.search import NotRecorded, Search, SearchSetting, open_search
+from medcta.tools.shell import Names
 from medcta.tools.specs import FIVE_TOOLS, NOT_RECORDED
 from medcta.tools.vision import VISION_TOOLS, vision_tool
 from medcta.types import LLM
@@ -26,12 +28,15 @@ VISION_MODEL, VISION_BASE_URL = "MEDCTA_VISION_MODEL", "MEDCTA_VISION_BASE_URL"
 
 
 class ToolServer(Settings):
-    """A server at `url`, or else the one to start."""
+    """Where a run's tools come from: a server at `url`, or else one to start, and any MCP servers."""
 
     url: Url | None = None
     concurrency: Concurrency | None = None
     retry: NonNegativeInt = 4
     timeout: PositiveFloat = 600
+    mcp: Annotated[list[McpServer], BeforeValidator(listed)] = Field(default_factory=list)
+    extra: Names = Field(default_factory=list)
+    """Tools to offer in every task, such as one of `functions`. Those of MCP servers always are."""
 
     vision: ModelSpec | None = None
     """By default, the one that MEDCTA_VISION_MODEL names."""
@@ -90,8 +95,8 @@ class Toolkit(contextlib.AsyncExitStack):
 def _vision_from_environment() -> ModelSpec:
     if not (name := os.environ.get(VISION_MODEL, "").strip()):
         raise InputError(
-            f"it needs a vision model. Set {VISION_MODEL} to PROVIDER/NAME, such as openai/NAME with "
-            f"{VISION_BASE_URL}, or local/HuggingFaceTB/SmolVLM-256M-Instruct"
+            f"it needs a vision model. Set {VISION_MODEL}, or give --vision-model: PROVIDER/NAME, such as "
+            "openai/NAME with --vision-base-url, or local/HuggingFaceTB/SmolVLM-256M-Instruct"
         )
     with naming(VISION_MODEL):
         return ModelSpec.model_validate(parse_model(name, os.environ.get(VISION_BASE_URL)))

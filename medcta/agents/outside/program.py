@@ -12,14 +12,15 @@ import shutil
 import signal
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import ClassVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from medcta.agents.outside.agent import OutsideAgent
 from medcta.agents.outside.session import MAX_ANSWER, Failure, Session
 from medcta.errors import InputError, Unscored
-from medcta.settings import excerpt, is_secret, listed, scrub
+from medcta.settings import excerpt, scrub
+from medcta.tools.shell import Command, Names, inherited_variables
 from medcta.watchdog import watched
 
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".ts", ".sh", ".rb", ".r", ".jl", ".pl", ".jar")
@@ -32,25 +33,12 @@ _CANNOT_LOAD = re.compile(
 _TOLD_TO_STOP = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)}
 
 
-def _one_line(command: Any) -> Any:
-    command = shlex.join(map(str, command)) if isinstance(command, list | tuple) else command
-    if isinstance(command, str):
-        if not (words := shlex.split(command)):
-            raise ValueError("is empty")
-        for name, _, value in (word.partition("=") for word in words):
-            if name.isupper() and is_secret(name, value) and len(value) >= 8 and "$" not in value:
-                raise ValueError(
-                    f"is saved with the run, so it cannot hold {name}; export it, and set keep_env"
-                )
-    return command
-
-
 class Program(OutsideAgent):
     """It reads the task on standard input, and prints its answer. Its standard error is the log."""
 
-    command: Annotated[str, BeforeValidator(_one_line)]
+    command: Command
     """Run by /bin/sh, in the current folder."""
-    keep_env: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    keep_env: Names = Field(default_factory=list)
     """Variables to pass on although their names look like those of keys."""
 
     may_change: ClassVar[frozenset[str]] = OutsideAgent.may_change | {"keep_env"}
@@ -101,11 +89,9 @@ class Program(OutsideAgent):
         return [word for word in shlex.split(self.command) if not re.match(r"\w+=", word)]
 
     def _variables(self, session: Session) -> dict[str, str]:
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if name in self.keep_env or not _is_private(name, value)
-        }
+        inherited = inherited_variables(self.keep_env)
+        for name in ("OPENAI_API_BASE", "MEDCTA_FHIR_URL", "MEDCTA_IMAGES"):  # not this episode's
+            inherited.pop(name, None)
         direct = ",".join(
             filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"))
         )
@@ -118,12 +104,6 @@ class Program(OutsideAgent):
             "no_proxy": direct,
             "NO_PROXY": direct,
         }
-
-
-def _is_private(name: str, value: str) -> bool:
-    """Whether a variable holds a key, or an address that would lead the agent past its episode."""
-    misleading = name in ("OPENAI_API_BASE", "MEDCTA_FHIR_URL", "MEDCTA_IMAGES")
-    return misleading or is_secret(name, value) or scrub(value) != value
 
 
 def _save_images(session: Session, folder: Path) -> list[str]:

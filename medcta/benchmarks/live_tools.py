@@ -1,0 +1,123 @@
+"""Real tools for any benchmark: some of the five, a user's functions, and those of MCP servers."""
+
+import contextlib
+from collections.abc import AsyncIterator, Collection, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+from pydantic import PlainValidator
+
+from medcta.benchmarks.player import Services
+from medcta.errors import InputError
+from medcta.llms.pacing import Caller
+from medcta.tools.contract import Tools
+from medcta.tools.mcp_client import McpServer, McpTools, connect_mcp
+from medcta.tools.specs import FIVE_TOOLS, misfit
+from medcta.tools.toolkit import Toolkit, ToolServer
+from medcta.types import ToolSpec
+
+if TYPE_CHECKING:
+    from medcta.tools.client import RemoteTools
+
+# A server of the run's own adds no limits: each of its back ends has its own pacing and timeout.
+_OWN_CONCURRENCY, _OWN_TIMEOUT = 64, 24 * 3600
+
+
+def _read_setting(given: Any) -> ToolServer | Literal["replay"] | None:
+    if not isinstance(given, str):
+        return None if given is None else ToolServer.model_validate(given)
+    if given.strip().lower() == "replay":
+        return "replay"
+    if "://" not in given:
+        raise ValueError(f"{given!r} is neither 'replay' nor an http:// or https:// URL")
+    if given.strip().rstrip("/").endswith("/mcp"):
+        return ToolServer(mcp=[McpServer(url=given)])
+    return ToolServer(url=given)
+
+
+ToolServerSetting: TypeAlias = Annotated[ToolServer | Literal["replay"] | None, PlainValidator(_read_setting)]
+"""A URL, "replay", or the settings of a server. None starts one with the defaults."""
+
+
+@dataclass(frozen=True)
+class _Combined:
+    """The tools of several servers, as `Tools`."""
+
+    servers: Mapping[str, "RemoteTools | McpTools"]
+    """By the tool's name."""
+    specs: Mapping[str, ToolSpec]
+    extra: Mapping[str, ToolSpec]
+
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> str:
+        return await self.servers[name].call(name, arguments)
+
+
+@contextlib.asynccontextmanager
+async def open_tools(
+    setting: ToolServerSetting, needed: Collection[str], services: Services
+) -> AsyncIterator[tuple[Tools, dict[str, str]]]:
+    """The tools, and each one's back end for the run's conditions. Raises `InputError` if one cannot work.
+
+    `needed` names the tools that the tasks offer: some of the five, or of the setting's functions.
+    An MCP server's tool takes the place of one with the same name, and its others come as `extra`.
+    """
+    assert setting != "replay"
+    setting = setting or ToolServer()
+    servers: dict[str, RemoteTools | McpTools] = {}
+    backends: dict[str, str] = {}
+    async with contextlib.AsyncExitStack() as stack:
+        for server in setting.mcp:
+            caller = _caller("the MCP server", server.address, setting, services)
+            theirs = await stack.enter_async_context(connect_mcp(server, caller))
+            for name in theirs.specs:
+                if name in servers:
+                    raise InputError(f"two MCP servers have a tool {name}; choose with tools=[...]")
+                if name in needed and (fault := misfit(theirs.specs[name])):
+                    raise InputError(f"{caller.name}: {fault}")
+                if name not in FIVE_TOOLS or name in (*needed, *setting.extra) or not needed:
+                    servers[name], backends[name] = theirs, theirs.backends[name]
+        extra = [*setting.extra, *(name for name in servers if name not in FIVE_TOOLS or not needed)]
+        if rest := {*needed, *setting.extra} - servers.keys():
+            remote = await stack.enter_async_context(_remote_tools(setting, rest, services))
+            backends |= remote.backends(rest)
+            servers |= dict.fromkeys(rest, remote)
+        specs = {name: servers[name].specs[name] for name in sorted(servers)}
+        yield _Combined(servers, specs, {name: specs[name] for name in extra}), backends
+
+
+def _caller(name: str, address: str, setting: ToolServer, services: Services, own: bool = False) -> Caller:
+    return services.endpoints.caller(
+        name,
+        address,
+        concurrency=setting.concurrency or (_OWN_CONCURRENCY if own else 16),
+        retry=setting.retry,
+        timeout=_OWN_TIMEOUT if own else setting.timeout,
+    )
+
+
+@contextlib.asynccontextmanager
+async def _remote_tools(
+    setting: ToolServer, needed: Collection[str], services: Services
+) -> AsyncIterator["RemoteTools"]:
+    from medcta.tools.client import connect
+
+    async with contextlib.AsyncExitStack() as stack:
+        url = setting.url or await stack.enter_async_context(_own_server(setting, needed, services))
+        caller = _caller("the tool server", url, setting, services, own=not setting.url)
+        yield await stack.enter_async_context(connect(url, caller, services.cache("tools", setting.url)))
+
+
+@contextlib.asynccontextmanager
+async def _own_server(setting: ToolServer, needed: Collection[str], services: Services) -> AsyncIterator[str]:
+    from medcta.tools.server import serving
+
+    toolkit = Toolkit(
+        setting, services.endpoints, lambda spec: services.shared_model(spec, "vision"), services.folder
+    )
+    async with toolkit:
+        try:
+            tools = [await toolkit.tool(name) for name in sorted(needed)]
+        except InputError as error:
+            raise InputError(f"{error}\nWith --tool-server replay, no tool has to run.") from error
+        async with serving(tools) as url:
+            yield url
