@@ -14,6 +14,7 @@ from medcta.agents.problems import as_turn, prepared
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.interactive import SCRIPT_READER, Session, ToolUse
+from medcta.benchmarks.live_tools import ToolServerSetting, open_tools
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medcta import views
 from medcta.benchmarks.medcta.baselines import baselines
@@ -21,7 +22,6 @@ from medcta.benchmarks.medcta.damage import reference_copies
 from medcta.benchmarks.medcta.data import load_tasks
 from medcta.benchmarks.medcta.download import download
 from medcta.benchmarks.medcta.judged import TRAJECTORY_METRICS, judge_answer, judge_trajectory, passed
-from medcta.benchmarks.medcta.live_tools import ToolServerSetting, open_tools
 from medcta.benchmarks.medcta.metrics import STEP_METRICS, rollout_metrics
 from medcta.benchmarks.medcta.original import import_predictions
 from medcta.benchmarks.medcta.paper import paper_rows

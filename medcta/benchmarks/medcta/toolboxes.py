@@ -26,7 +26,7 @@ class Environments:
     async def __call__(self, task: MedCTATask, player: Player) -> ProblemEnvironment:
         if self.tools is None or player.unpaid:
             return ProblemEnvironment(task.problem(self.offer), Replay(task))
-        problem = task.problem(self.offer)
+        problem = task.problem(self.offer, self.tools.extra.values())
         return ProblemEnvironment(problem, functools.partial(call_tool, self.tools, problem, player))
 
 
