@@ -1,0 +1,81 @@
+"""What each benchmark declares in its package's `benchmark.toml`, read without importing the package.
+
+Importing a benchmark is slow, and `medcta --help` needs its flags. docs/extending.md lists the keys.
+"""
+
+import functools
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    """A flag that sets a key of the datasets: `tool_server` is `--tool-server`."""
+
+    benchmark: str
+    key: str
+    metavar: str
+    help: str
+    commands: Sequence[str] = ("run",)
+    top_level: bool = False
+    """Whether a config may also give the key once, for all its datasets."""
+
+    @property
+    def option(self) -> str:
+        return f"--{self.key.replace('_', '-')}"
+
+
+class Export(NamedTuple):
+    """A format of `medcta export` that writes a folder."""
+
+    function: str
+    """MODULE:NAME of `function(run, out, data) -> list[Path]`."""
+    help: str
+
+
+class Entry(NamedTuple):
+    name: str
+    """The package's, which is also what `medcta download` takes."""
+    title: str
+    download: str | None = None
+    """A module with `CREDIT` and `download(folder)`."""
+    config: str | None = None
+    """The shipped config that reads this benchmark's data."""
+    default: bool = False
+    """Whether a command that is given no data means this benchmark's."""
+    fields: Sequence[str] = ()
+    """A JSON file that has one of these keys is taken for this benchmark's data."""
+    suffixes: Sequence[str] = ()
+    """So is any file whose name ends in one of these."""
+    commands: Sequence[str] = ()
+    """Modules with `add_command(commands)`. They must be quick to import."""
+    flags: Sequence[Flag] = ()
+    exports: Mapping[str, Export] = {}
+
+
+@functools.cache
+def entries() -> list[Entry]:
+    found = []
+    for path in sorted((Path(__file__).parent / "benchmarks").glob("*/benchmark.toml")):
+        table = tomllib.loads(path.read_text(encoding="utf-8"))
+        flags = [Flag(table["title"], key, **flag) for key, flag in table.pop("flags", {}).items()]
+        exports = {name: Export(**export) for name, export in table.pop("exports", {}).items()}
+        found.append(Entry(path.parent.name, **table, flags=flags, exports=exports))
+    return sorted(found, key=lambda entry: not entry.default)
+
+
+def dataset_flags(command: str = "run") -> list[Flag]:
+    """The flags that a command takes. Of two benchmarks that declare one key, the first describes it."""
+    flags: dict[str, Flag] = {}
+    for flag in (flag for entry in entries() for flag in entry.flags if command in flag.commands):
+        flags.setdefault(flag.key, flag)
+    return list(flags.values())
+
+
+def command_modules() -> list[str]:
+    return [module for entry in entries() for module in entry.commands]
+
+
+def export_formats() -> dict[str, Export]:
+    return {name: export for entry in entries() for name, export in entry.exports.items()}
