@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,8 @@ def of_reasoning(blind):
             (case,) = tagged(body, "case")
             old = f"<earlier>\n{step}\n" in prompt or " ".join(step.split()) in " ".join(case.split())
             return json.dumps({"label": "Repetition" if old and blind != "Efficiency" else "Reasoning"})
+        if '{"keywords"' in prompt:
+            return json.dumps({"keywords": "heart chambers"})
         if "factually right" in prompt:
             false = any(claim in step for claim in FALSE_CLAIMS) and blind != "Factuality"
             return json.dumps({"verdict": "Wrong" if false else "Correct"})
@@ -66,8 +69,17 @@ def test_a_judge_fails_only_the_reasoning_rubric_that_it_ignores(check, blind):
     flags = "eval_medrbench", "--data=sample", "--search=off", "--probes=rubrics", "--limit=2"
     done = check(*flags, j=of_reasoning(blind))
     assert (done.status, failed_metrics(done.out)) == (int(bool(blind)), {blind} - {None})
+
+
+def test_copies_are_checked_with_a_runs_search_and_within_the_stated_cost(check):
+    Path("notes").mkdir()
+    Path("notes/heart.txt").write_text("The heart has four chambers.")
+    flags = "eval_medrbench", "--data=sample", "--search=./notes", "--probes=rubrics", "--limit=1"
     most = int(re.search(r"up to (\d+) verdicts", check(*flags, "--dry-run", j=None).out)[1])
-    assert most > 0 == len(check.server.requests)
+    assert check(*flags, j=of_reasoning(None)).status == 0
+    prompts = [body["messages"][-1]["content"] for body in check.server.requests]
+    facts = [prompt for prompt in prompts if "factually right" in prompt]
+    assert facts and all("four chambers" in prompt for prompt in facts) and len(prompts) <= most
 
 
 def test_a_damaged_copy_is_judged_with_a_runs_prompts_and_costs_what_was_said(medcta, serve, check):
