@@ -1,7 +1,9 @@
 """Fetching what grading needs, from every page, and reading FHIR's search results."""
 
+from collections.abc import AsyncIterator
 from datetime import date, datetime
 from typing import Any
+from urllib.parse import urljoin
 
 from pydantic_core import from_json
 
@@ -35,10 +37,13 @@ def resources(page: Any) -> list[Any]:
     return [dig(entry, "resource") for entry in items(page, "entry")]
 
 
+def links(page: Any) -> dict[str, str]:
+    """A Bundle's URLs, by relation."""
+    return {str(dig(link, "relation")): str(dig(link, "url")) for link in items(page, "link")}
+
+
 def next_link(page: Any) -> str | None:
-    return next(
-        (str(dig(link, "url")) for link in items(page, "link") if dig(link, "relation") == "next"), None
-    )
+    return links(page).get("next")
 
 
 def lab_results(found: list[Any], mrn: str, code: str) -> list[LabResult]:
@@ -67,9 +72,13 @@ async def fetch_chart(client: FhirClient, task: EhrTask) -> Chart:
         return Chart(birth_date=born.isoformat(), synthetic=is_synthetic([patient]))
     if not (code := LABS.get(task.kind)):
         return Chart()
-    found = await _search(client, f"Observation?patient={task.mrn}&code={code}&_count=1000")
+    query = f"Observation?patient={{}}&code={code}&_count=1000"
+    found = await _search(client, query.format(task.mrn))
     if not (results := lab_results(found, task.mrn, code)):
-        await fetch_patient(client, task.mrn)  # on the wrong server, every lab would seem absent
+        # On the wrong server, or where a patient's id is not the MRN, every lab would seem absent.
+        patient_id = str((await fetch_patient(client, task.mrn)).get("id", task.mrn))
+        if patient_id != task.mrn:
+            results = lab_results(found := await _search(client, query.format(patient_id)), patient_id, code)
     for result in results:
         try:
             datetime.fromisoformat(result.time)
@@ -79,14 +88,20 @@ async def fetch_chart(client: FhirClient, task: EhrTask) -> Chart:
 
 
 async def fetch_patient(client: FhirClient, mrn: str) -> dict[str, Any]:
-    for resource in await _search(client, f"Patient?identifier={mrn}"):
-        if dig(resource, "resourceType") == "Patient":
-            return dict(resource)
+    """The patient with this identifier or, failing that, this id."""
+    for parameter in ("identifier", "_id"):
+        for resource in await _search(client, f"Patient?{parameter}={mrn}"):
+            if dig(resource, "resourceType") == "Patient":
+                return dict(resource)
     raise Unscored(f"the FHIR server has no patient {mrn}, so it does not hold these tasks' charts")
 
 
 async def _search(client: FhirClient, query: str) -> list[Any]:
-    found: list[Any] = []
+    return [resource async for page in pages(client, query) for resource in resources(page)]
+
+
+async def pages(client: FhirClient, query: str) -> AsyncIterator[Any]:
+    """Each Bundle of a search's results. Raises `Unscored` unless all of them can be read."""
     url, seen = client.base + query, set[str]()
     while url not in seen and len(seen) < MAX_PAGES:
         seen.add(url)
@@ -96,9 +111,9 @@ async def _search(client: FhirClient, query: str) -> list[Any]:
         except ValueError:
             page = None
         if dig(page, "resourceType") != "Bundle":
-            raise Unscored(f"grading needs {url}, which gave no Bundle: {outcome.text[:200]}")
-        found += resources(page)
+            raise Unscored(f"reading the charts needs {url}, which gave no Bundle: {outcome.text[:200]}")
+        yield page
         if (following := next_link(page)) is None:
-            return found
-        url = following
-    raise Unscored(f"grading needs {query}, whose pages repeat or number more than {MAX_PAGES}")
+            return
+        url = urljoin(url, following) if "://" not in following.partition("?")[0] else following
+    raise Unscored(f"reading the charts needs {query}, whose pages repeat or number more than {MAX_PAGES}")

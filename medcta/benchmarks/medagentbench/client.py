@@ -3,11 +3,13 @@
 import contextlib
 import re
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from medcta.benchmarks.medagentbench.tasks import Outcome
+from pydantic_core import from_json
+
+from medcta.benchmarks.medagentbench.tasks import Outcome, dig, items
 from medcta.errors import Outage, RateLimited, Stopped, Unscored
 from medcta.llms.client import Endpoints
 from medcta.llms.pacing import Caller
@@ -68,11 +70,24 @@ def within(url: str, base: str) -> str | None:
     return "/".join(rest) + (f"?{given.query}" if given.query else "")
 
 
+class _Response(NamedTuple):
+    status: int
+    text: str
+    is_html: bool = False
+
+    @property
+    def may_be_an_outage(self) -> bool:
+        """A server that is starting, or a proxy in front of one, gives such an answer to everything."""
+        return self.status not in (400, 422) if self.status >= 300 else self.is_html
+
+
 @dataclass(frozen=True)
 class FhirClient:
     base: str
     session: "aiohttp.ClientSession"
     caller: Caller
+    _answered: list[str] = field(default_factory=list)
+    """The first search that worked. Asking it again tells whether the server is up."""
 
     async def get(self, url: str, shown: str, limit: int = MAX_PAGE_CHARS) -> Outcome:
         """Fetch a URL under `shown`, the name that the server goes by in both the request and the reply.
@@ -85,8 +100,10 @@ class FhirClient:
             return Outcome(
                 ok=False, text=f"the request was not sent: the URL must be a FHIR path under {shown}"
             )
-        status, text = await self.caller.call(lambda: self._follow(relative, limit))
-        text = scrub(text).replace(self.base.rstrip("/"), shown.rstrip("/"))
+        status, text, _ = await self.caller.call(lambda: self._confirmed(relative, limit))
+        text = scrub(text)
+        names = "|".join(map(re.escape, _names_of(self.base, relative, text)))
+        text = re.sub(rf"(?:{names})(?![\w.:-])", lambda _: shown.rstrip("/"), text)
         if len(text) > limit:
             text = f"{text[:limit]}\n[The response was cut at {limit} characters. Ask for fewer results.]"
         return Outcome(ok=status < 300, text=text if status < 300 else f"HTTP {status}: {text}")
@@ -103,7 +120,21 @@ class FhirClient:
                     raise
         return Outcome(ok=False, text="HTTP 500: the server cannot carry out this request")
 
-    async def _follow(self, relative: str, limit: int) -> tuple[int, str]:
+    async def _confirmed(self, relative: str, limit: int) -> _Response:
+        """The response. Raises `Outage` if a search that should work is refused in the same way."""
+        response = await self._follow(relative, limit)
+        if not response.may_be_an_outage:
+            if response.status == 200 and not self._answered and re.match(r"\w+\?", relative):
+                self._answered.append(relative)
+            return response
+        if relative == "metadata" and not self._answered:  # the check at the start, which names a wrong base
+            return response
+        probe = await self._follow(next(iter(self._answered), "Patient?_count=1"), 1000)
+        if probe.may_be_an_outage and probe.status == response.status:
+            raise Outage(f"HTTP {response.status}{' and a web page' * probe.is_html} for every request")
+        return await self._follow(relative, limit)  # an outage may have ended just before the probe
+
+    async def _follow(self, relative: str, limit: int) -> _Response:
         import aiohttp
 
         for _ in range(MAX_REDIRECTS + 1):
@@ -120,16 +151,39 @@ class FhirClient:
                 raise connection_fault(error) from error
             _raise_for_outage(status, headers)
             if not 300 <= status < 400:
-                return status, body.decode(errors="replace")
+                return _Response(status, body.decode(errors="replace"), response.content_type == "text/html")
             if (target := _redirected(url, headers.get("location", ""), self.base)) is None:
-                return status, "the server redirected to a URL outside the base, which was not followed"
+                return _Response(
+                    status, "the server redirected to a URL outside the base, which was not followed"
+                )
             relative = target
-        return status, f"the server redirected more than {MAX_REDIRECTS} times"
+        return _Response(status, f"the server redirected more than {MAX_REDIRECTS} times")
 
     def _address(self, relative: str) -> str:
         path, _, query = relative.partition("?")
         pairs = [pair for pair in query.split("&") if pair and not pair.startswith("_format=")]
         return f"{(self.base + path).rstrip('/')}?{'&'.join([*pairs, '_format=json'])}"
+
+
+def _names_of(base: str, relative: str, text: str) -> list[str]:
+    """The base, and any other spelling of it in a Bundle's links, longest first.
+
+    In a container or behind a proxy, a server often calls itself by a name other than the one it is asked by.
+    """
+    try:
+        links = items(from_json(text, allow_partial=True), "link")
+    except ValueError:
+        links = []
+    names, prefix = {base.rstrip("/")}, urlsplit(base).path.rstrip("/")
+    asked = f"/{relative.partition('?')[0]}".rstrip("/")
+    for link in links:
+        if not (url := re.match(r"(https?://[^/?]+)([^?]*)", str(dig(link, "url")))):
+            continue
+        if dig(link, "relation") == "self" and url[2].rstrip("/").endswith(asked):
+            names.add(url[0].rstrip("/").removesuffix(asked))
+        elif f"{url[2]}/".startswith(f"{prefix}/") and dig(link, "relation") in ("next", "previous", "prev"):
+            names.add(url[1] + prefix)
+    return sorted(names | {name.replace("/", "\\/") for name in names}, key=len, reverse=True)
 
 
 def _redirected(url: str, location: str, base: str) -> str | None:
@@ -141,7 +195,7 @@ def _redirected(url: str, location: str, base: str) -> str | None:
 
 def _raise_for_outage(status: int, headers: Mapping[str, str]) -> None:
     if status == 401:
-        raise Stopped("HTTP 401: give the server's credentials in fhir_headers")
+        raise Stopped("HTTP 401: give the server's credentials in fhir_headers (for an export, --header)")
     if status == 429:
         raise RateLimited("HTTP 429", retry_after(headers))
     if status >= 500 or status == 408:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from medcta.benchmarks.medagentbench.tasks import dig, is_number, items
 from medcta.errors import InputError
-from medcta.files import digest, parse_json, read_json, read_text
+from medcta.files import MAX_FILE_BYTES, accessing, digest, parse_json, read_json
 
 Resource = dict[str, Any]
 MAX_RESOURCES = 2_000_000
@@ -31,9 +33,9 @@ _GRADED_FIELDS: dict[str, dict[str, tuple[Callable[[Any], object], str]]] = {
 
 
 def load_records(paths: Iterable[Path]) -> list[Resource]:
-    """Every resource, in the order of the files. A `.json` file holds one value, and any other one a line."""
+    """Every resource of these files and folders. A `.json` file holds one value, and any other one a line."""
     found: dict[tuple[str, str], Resource] = {}
-    for path in paths:
+    for path in [file for given in paths for file in _files(given)]:
         empty = True
         for where, value in _values(path):
             for resource in _unpack(value, where):
@@ -45,25 +47,65 @@ def load_records(paths: Iterable[Path]) -> list[Resource]:
                     raise InputError(f"{where}: the limit is {MAX_RESOURCES:,} resources")
         if empty:
             raise InputError(f"{path}: no FHIR resource was found")
-    return list(found.values())
+    return _with_patients_linked(list(found.values()))
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = [f for f in sorted(path.glob("[!.]*")) if f.suffix.lower() in (".json", ".ndjson", ".jsonl")]
+    # A folder that `medcta fhir export` or `generate` wrote has its tasks in .json files.
+    if not (files := [file for file in files if file.suffix.lower() == ".ndjson"] or files):
+        raise InputError(f"{path}: holds no .ndjson or .json file")
+    return files
 
 
 def _values(path: Path) -> Iterator[tuple[str, Any]]:
     if path.suffix.lower() == ".json":
         yield str(path), read_json(path)
         return
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            yield (where := f"{path}: line {number}"), parse_json(line, where)
+    try:
+        with accessing(path), path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_FILE_BYTES), ""), 1):
+                if line.strip():
+                    yield (where := f"{path}: line {number}"), _parse_line(line, where)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8; save the file as UTF-8") from error
+
+
+def _parse_line(line: str, where: str) -> Any:
+    checked = parse_json(line, where)
+    try:
+        return from_json(line)  # it shares equal strings between lines, which halves the memory
+    except ValueError:  # half of a surrogate pair
+        return checked
+
+
+def _with_patients_linked(records: list[Resource]) -> list[Resource]:
+    """Resources cut out of a bundle still say `urn:uuid:ID`, and no search by patient would find them."""
+
+    def is_unlinked(resource: Resource) -> bool:
+        return any(str(dig(resource, key, "reference")).startswith("urn:") for key in ("subject", "patient"))
+
+    if not any(map(is_unlinked, records)):
+        return records
+    names = {f"urn:uuid:{r['id']}": f"{r['resourceType']}/{r['id']}" for r in records}
+    records = [_relink(resource, names) for resource in records]
+    if lost := next(filter(is_unlinked, records), None):
+        raise InputError(
+            f"{lost['resourceType']}/{lost['id']}: refers to its patient by a urn: that none of the files "
+            "defines; give the bundle that holds the patient, or write Patient/ID"
+        )
+    return records
 
 
 def _unpack(value: Any, where: str) -> list[Resource]:
     if isinstance(value, list):
         return [r for n, item in enumerate(value, 1) for r in _unpack(item, f"{where}: item {n}")]
     if dig(value, "resourceType") != "Bundle":
-        return [_identified(value, where)]
+        return [identified(value, where)]
     entries = [
-        (str(dig(entry, "fullUrl")), _identified(_with_put_id(entry), f"{where}: entry {number}"))
+        (str(dig(entry, "fullUrl")), identified(_with_put_id(entry), f"{where}: entry {number}"))
         for number, entry in enumerate(items(value, "entry"), 1)
     ]
     names = {url: f"{r['resourceType']}/{r['id']}" for url, r in entries if url.startswith("urn:")}
@@ -77,7 +119,8 @@ def _with_put_id(entry: Any) -> Any:
     return resource
 
 
-def _identified(resource: Any, where: str) -> Resource:
+def identified(resource: Any, where: str) -> Resource:
+    """The resource, with an id. Raises `InputError` if a field that grading reads is malformed."""
     if not isinstance(dig(resource, "resourceType"), str):
         raise InputError(f"{where}: is not a FHIR resource: it has no resourceType")
     for field, (valid, wanted) in _GRADED_FIELDS.get(resource["resourceType"], {}).items():

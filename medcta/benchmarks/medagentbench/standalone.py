@@ -1,8 +1,10 @@
 """The server and the generator outside a run, for `medcta fhir`."""
 
 import asyncio
+import contextlib
 import json
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from medcta.benchmarks.medagentbench.data import (
@@ -17,7 +19,7 @@ from medcta.benchmarks.medagentbench.sample import fresh_tasks
 from medcta.benchmarks.medagentbench.server import describe_records, serve
 from medcta.benchmarks.medagentbench.synthetic import complete_records
 from medcta.errors import InputError
-from medcta.files import accessing, read_bytes, write_atomic
+from medcta.files import accessing, read_bytes
 
 
 def serve_forever(files: Sequence[Path], host: str, port: int, announce: Callable[[str], None]) -> None:
@@ -25,8 +27,9 @@ def serve_forever(files: Sequence[Path], host: str, port: int, announce: Callabl
     records = load_records(files) if files else complete_records(fresh_tasks(0), [], 0)
 
     async def run() -> None:
-        async with serve(records, host, port) as base:
-            announce(f"Serving {len(records)} resources ({describe_records(records)}) at {base}")
+        about = describe_records(records)
+        async with serve(records, host, port, about) as base:
+            announce(f"Serving {len(records)} resources ({about}) at {base}")
             await asyncio.Event().wait()
 
     asyncio.run(run())
@@ -38,15 +41,33 @@ def generate(folder: Path, data: Path | None, seed: int) -> list[Path]:
     tasks = load_tasks(source) if source else fresh_tasks(seed)
     given = load_records(records_beside(source)) if source else []
     records = complete_records(tasks, [r for r in given if r["resourceType"] != "Observation"], seed)
-    files: dict[Path, str | bytes] = {
-        folder / "charts.ndjson": "".join(f"{json.dumps(record)}\n" for record in records),
-        folder / GENERATED_TASK_FILE: json.dumps([task.as_entry() for task in tasks], indent=1),
-    }
-    if source and source.with_name(FUNC_FILE).is_file():
-        files[folder / FUNC_FILE] = read_bytes(source.with_name(FUNC_FILE))
+    with new_folder(folder) as draft:
+        (draft / "charts.ndjson").write_text("".join(f"{json.dumps(record)}\n" for record in records))
+        (draft / GENERATED_TASK_FILE).write_text(json.dumps([task.as_entry() for task in tasks], indent=1))
+        if source:
+            copy_functions(source, draft)
+    return sorted(folder.iterdir())
+
+
+@contextlib.contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yields a draft, which becomes `folder` only if the block ends without an error."""
     with accessing(folder):
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder}: is not empty; name a new folder")
-        for path, content in files.items():
-            write_atomic(path, content)
-    return list(files)
+        (parent := folder.resolve().parent).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            prefix=".medcta-", dir=folder if folder.exists() else parent
+        ) as hidden:
+            (draft := Path(hidden, "draft")).mkdir()
+            yield draft
+            if folder.exists():  # it may be the working folder, or have permissions of its own
+                for file in sorted(draft.iterdir(), key=lambda file: file.name == GENERATED_TASK_FILE):
+                    file.rename(folder / file.name)
+            else:
+                draft.rename(folder)
+
+
+def copy_functions(task_file: Path, folder: Path) -> None:
+    if (functions := task_file.with_name(FUNC_FILE)).is_file():
+        (folder / FUNC_FILE).write_bytes(read_bytes(functions))

@@ -62,7 +62,7 @@ def test_pages_hold_twenty_results_out_of_date_order(ward):
         "Observation?patient_id=1",
         "Observation?_offset=x",
         f"Observation?_offset={10**30}",
-        "Observation?date=ge2023-11-12T10:15:00+00:00",
+        "Observation?date=yesterday",
         "Patient/nobody",
         "Unknown",
         "",

@@ -1,0 +1,176 @@
+"""What the embedded server makes of queries as models write them, and of a user's own records."""
+
+import asyncio
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from medcta.benchmarks.medagentbench.connection import embedded
+from medcta.benchmarks.medagentbench.records import load_records
+from medcta.benchmarks.medagentbench.search_parameters import EXTRA_PARAMETERS
+from medcta.benchmarks.medagentbench.server import describe_records
+from medcta.errors import InputError
+from medcta.files import digest
+from medcta.llms.client import Endpoints
+from tests.support.fhir_scripts import lab
+from tests.support.hapi_pages import over
+
+PATIENT = {
+    "resourceType": "Patient",
+    "id": "X1000001",
+    "identifier": [{"value": "X1000001"}],
+    "name": [{"family": "Dovazi", "given": ["Rumé"]}],
+    "birthDate": "1960-03-25",
+    "address": [{"state": "VT"}],
+}
+TIMES = {
+    "20": ("2023-11-12T10:15:00+00:00", "2024-01-01T00:00:00Z"),
+    "10": ("2023-11-12T10:14:59+00:00", "2024-03-01T00:00:00Z"),
+    "9": ("2023-11-12T23:00:00-08:00", "2024-02-01T00:00:00Z"),
+    "100": ("2023-11-13T09:00:00+00:00", "2023-12-01T00:00:00Z"),
+}
+LABS = [
+    lab(int(n), at, "MG") | {"id": n, "meta": {"lastUpdated": edited}} for n, (at, edited) in TIMES.items()
+]
+EVERY = "9 10 20 100"
+ANSWERS = {
+    "": EVERY,
+    "date=ge2023-11-12T10:15:00+00:00": "9 20 100",
+    "date=ge2023-11-12T10:15:00%2B00:00": "9 20 100",
+    "date=ge2023-11-12T10:15:00 00:00": "9 20 100",
+    "date=gt2023-11-12T10:15:00+00:00&date=le2023-11-13T10:15:00+00:00": "9 100",
+    "date=ge2023-11-12T19:15:00.000+09:00": "9 20 100",
+    "date=ge2023-11-12T10:15+00:00": "9 20 100",
+    "date=ge2023-11-12T10:15:00": "9 20 100",
+    "date=ge2023-11-12T10:15:00Z.": "9 20 100",
+    "date=>=2023-11-12T10:15:00Z": "9 20 100",
+    "date=>2023-11-12T10:15:00Z&date=<2023-11-13T08:00:00Z": "9",
+    "date=<=2023-11-12T10:15:00Z": "10 20",
+    "date==2023-11-13": "100",
+    "date=2023-11-12": "9 10 20",
+    "date=ge2023-11-13": "100",
+    "date=le2023-11-12": "9 10 20",
+    "date=ne2023-11-12": "100",
+    "date=2023-11": EVERY,
+    "date=ge%25today": "100",
+    "date=": EVERY,
+    "date:missing=false": EVERY,
+    "_sort=-date&_count=2": "100 9",
+    "_sort:desc=date&_count=1": "100",
+    "_sort:asc=date": "10 20 9 100",
+    "_sort=-_lastUpdated": "10 9 20 100",
+    "_sort=code,-value-quantity": "100 20 10 9",
+    "_count=0": "",
+    "_count=100000&_total=accurate&_pretty=true&_summary=false": EVERY,
+    "_limit=1&_order=desc&_lastN=1&_since=2024": EVERY,
+    "code=K,MG": EVERY,
+    "code=|MG": EVERY,
+    "code=19123-9": "",
+    "value-quantity=<20": "9 10",
+    "subject=Patient/X1000001": EVERY,
+    "subject:Patient=X1000001": EVERY,
+    "patient.identifier=X1000001&patient.birthdate=>=1960-01-01T00:00:00+00:00": EVERY,
+    **dict.fromkeys(
+        (
+            "date=2023-11-12T10:15:00Z,2023-11-13T10:15:00Z",
+            "date=ge2023-11-12&date=gt2023-11-11",
+            "date=2023-11-12&date=2023-11-13",
+            "date=ap2023-11-12",
+            "date=gte2023-11-12",
+            "date=latest",
+            "date=2023-11-12T10:15:00+00:00/2023-11-13T10:15:00+00:00",
+            "date=ge2023-11-12T10:15:00+0000",
+            "date=11/12/2023",
+            "_sort=-effectiveDateTime",
+            "_count=all",
+            "sort=-date",
+            "patient=",
+            "patient:identifier=X1000001",
+            "_text=magnesium",
+        ),
+        "HTTP 400",
+    ),
+}
+
+
+def test_queries_are_answered_or_refused_as_by_hapi():
+    async def ask(connection, query):
+        outcome = await connection.client.get(connection.shown + query, connection.shown)
+        if not outcome.ok:
+            return outcome.text[:8]
+        return " ".join(entry["resource"]["id"] for entry in json.loads(outcome.text).get("entry", []))
+
+    async def ask_all():
+        async with embedded([PATIENT, *LABS], 0, Endpoints()) as connection:
+            assert {q: await ask(connection, f"Observation?patient=X1000001&{q}") for q in ANSWERS} == ANSWERS
+            for path in ("Observation/_search?patient=Patient/X1000001", "Patient/X1000001/Observation"):
+                assert await ask(connection, path) == EVERY
+            for query in (
+                "name=rume&name=Dova&birthdate=1960-03-25",
+                "address-state=VT&gender=",
+                "_id=X1000001",
+            ):
+                assert await ask(connection, f"Patient?{query}") == "X1000001"
+
+    asyncio.run(ask_all())
+
+
+def found(search, kind, **query):
+    status, page = search([kind], [(name.replace("_", "-"), value) for name, value in query.items()])
+    assert status == 200, page
+    return [entry["resource"]["id"] for entry in page.get("entry", [])]
+
+
+@pytest.mark.parametrize("patients", [1, 5])
+def test_a_short_sorted_page_holds_the_true_first_results(patients):
+    rng = random.Random(patients)
+    labs = [
+        lab(n, f"2023-01-01T{minute // 60:02}:{minute % 60:02}:00Z", mrn=f"X{n % patients}") | {"id": str(n)}
+        for n, minute in enumerate(rng.sample(range(1440), 45 * patients))
+    ]
+    search = over(labs)
+    oldest_first = [r["id"] for r in sorted(labs[::patients], key=lambda r: r["effectiveDateTime"])]
+    for count in (1, 5, 20):
+        for order, wanted in (("date", oldest_first), ("-date", oldest_first[::-1])):
+            query = [("patient", "X0"), ("code", "GLU"), ("_sort", order), ("_count", str(count))]
+            assert [e["resource"]["id"] for e in search(["Observation"], query)[1]["entry"]] == wanted[:count]
+
+
+def test_a_folder_of_a_users_bundles_is_searched_by_its_own_types_and_codes():
+    me, coded = {"reference": "urn:uuid:p"}, lambda code: {"coding": [{"system": "urn:own", "code": code}]}
+    chart = [
+        {"resourceType": "Patient", "id": "p"},
+        {"resourceType": "Observation", "id": "o", "subject": me, "code": coded("2160-0")},
+        {"resourceType": "AllergyIntolerance", "id": "a", "patient": me, "code": coded("nuts")},
+        {"resourceType": "Goal", "id": "g", "subject": me, "lifecycleStatus": "active"},
+        {"resourceType": "Encounter", "id": "e", "subject": me, "period": {"start": "2020-05-01T10:00:00Z"}},
+    ]
+    entries = [{"fullUrl": f"urn:uuid:{resource['id']}", "resource": resource} for resource in chart]
+    Path("own").mkdir()
+    Path("own/p.json").write_text(json.dumps({"resourceType": "Bundle", "entry": entries}))
+    history = {"resourceType": "FamilyMemberHistory", "id": "f", "patient": me, "relationship": coded("MTH")}
+    Path("own/later.JSON").write_text(json.dumps(history))
+    search = over(load_records([Path("own")]))
+    assert found(search, "Observation", patient="p", code="urn:own|2160-0") == ["o"]
+    assert found(search, "Observation", patient="p", code="CR") == []
+    assert found(search, "AllergyIntolerance", patient="p", code="nuts") == ["a"]
+    assert found(search, "Goal", patient="p", lifecycle_status="active") == ["g"]
+    assert found(search, "FamilyMemberHistory", patient="p", relationship="MTH") == ["f"]
+    assert found(search, "Encounter", patient="p", date="ge2021-01-01") == ["e"]
+    with pytest.raises(InputError, match="FamilyMemberHistory/f: refers to its patient by a urn"):
+        load_records([Path("own/later.JSON")])
+
+
+def test_every_added_search_parameter_names_elements_that_fhir_has():
+    from fhir.resources.R4B import get_fhir_model_class
+
+    for kind, table in EXTRA_PARAMETERS.items():
+        fields = {field.alias for field in get_fhir_model_class(kind).model_fields.values()}
+        elements = {path.split(".")[0] for entry in table.split() for path in entry.split(":")[2].split("|")}
+        assert elements <= fields, kind
+
+
+def test_the_charts_label_is_that_of_stored_runs():
+    assert describe_records([PATIENT, *LABS]) == f"charts from files {digest([PATIENT, *LABS])[:6]}"
