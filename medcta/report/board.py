@@ -10,7 +10,7 @@ from medcta.store.results import DatasetInfo, Result
 from medcta.store.run import ScoredRun
 from medcta.types import Metric
 
-CORRECTED = "_corrected"
+CORRECTED, SCRIPTED = "_corrected", "scripted agent"
 
 
 def ranked(info: DatasetInfo) -> list[Metric]:
@@ -43,7 +43,7 @@ def under_rules(info: DatasetInfo, metric: Metric, rules: str) -> Metric:
 
 def labels(info: DatasetInfo, result: Result) -> list[str]:
     """What must be said wherever this result's scores go."""
-    scripted = [] if result.role == "model" else ["scripted agent"]
+    scripted = [] if result.role == "model" else [SCRIPTED]
     conditions = [f"{name}: {', '.join(values)}" for name, values in result.conditions.items()]
     judges = [f"judged by {', '.join(result.judges)}"] if result.judges else []
     return [*scripted, *info.notes, *conditions, *judges]
@@ -67,10 +67,22 @@ def attributed(said: dict[str, list[str]]) -> list[str]:
     for subject, found in said.items():
         for remark in found:
             concerned.setdefault(remark, []).append(subject)
-    return [
-        remark if len(subjects) == len(said) else f"{remark} ({', '.join(subjects)})"
-        for remark, subjects in concerned.items()
-    ]
+
+    def whose(subjects: list[str]) -> str:
+        others = [subject for subject in said if subject not in subjects]
+        names = f"all but {', '.join(others)}" if 3 * len(others) < len(subjects) else ", ".join(subjects)
+        return f" ({names})" if others else ""
+
+    return [remark + whose(subjects) for remark, subjects in concerned.items()]
+
+
+def label_lines(said: dict[str, list[str]]) -> list[str]:
+    """From remarks by dataset, a sentence for each dataset. Those that have the same remarks share one."""
+    lines: dict[str, list[str]] = {}
+    for dataset, found in said.items():
+        if found:
+            lines.setdefault("; ".join(found), []).append(dataset)
+    return [f"{', '.join(datasets)}: {line}." for line, datasets in lines.items()]
 
 
 class Sheet:

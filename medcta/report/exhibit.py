@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from medcta.errors import InputError
 from medcta.report import compare
-from medcta.report.board import CORRECTED, Sheet, attributed, remarks
+from medcta.report.board import CORRECTED, SCRIPTED, Sheet, attributed, label_lines, labels
 from medcta.report.cells import NOT_RUN, Cell, measure
 from medcta.report.compare import Choices, Comparison
 from medcta.report.entrants import Entrant, choose
@@ -46,8 +46,25 @@ class Exhibit:
     """The models in order, and what to call each."""
     against: Entrant | None
     panels: list[Panel]
-    notes: list[str]
-    """The rules, labels and cautions that must go with the scores."""
+    rules: str | None
+    """The rules in use, or None if the datasets have only one set."""
+    labels: dict[str, list[str]]
+    """By dataset, what must be said wherever its scores go."""
+
+    def notes(self, panels: Sequence[Panel]) -> list[str]:
+        """The sentences that must go with these panels: the rules, labels and cautions."""
+        titles = {panel.dataset: panel.dataset_title for panel in panels}
+        # Within one run, the labels and the mark for unscored tasks already say what a caution would.
+        cautions = dict.fromkeys(
+            f"Caution: {text}."
+            for panel in panels
+            for test in panel.comparisons
+            if test.a.runs[panel.dataset] is not test.b.runs[panel.dataset]
+            for text in test.cautions
+        )
+        marked = self.rules == "published" and any(p.metric.name.endswith(CORRECTED) for p in panels)
+        rules = [f"{self.rules.capitalize()} rules{', except where marked' * marked}."] if self.rules else []
+        return [*rules, *label_lines({title: self.labels[name] for name, title in titles.items()}), *cautions]
 
 
 def exhibit(runs: Sequence[ScoredRun], choices: Choices, renamed: Mapping[str, str]) -> Exhibit:
@@ -65,44 +82,22 @@ def exhibit(runs: Sequence[ScoredRun], choices: Choices, renamed: Mapping[str, s
 
     panels: list[Panel] = []
     said: dict[str, list[str]] = {}
-    correctable = False
     for name in dict.fromkeys(choices.datasets or datasets):
         held = {entrant: entrant.runs[name] for entrant in rows if name in entrant.runs}
         if not held or not choices.wants((first := next(iter(held.values()))).datasets[name]):
             continue
         for run in held.values():
             compare.require_same_data(name, first, run)
-        by_run = {run.path: run for run in held.values()}
-        sheets = {path: Sheet(run, run.datasets[name]) for path, run in by_run.items()}
-        found = list(
-            _panels(rows, against, {e: sheets[run.path] for e, run in held.items()}, choices, renamed)
-        )
-        if found:
-            panels += found
-            correctable |= any(panel.metric.name + CORRECTED in metrics for panel in found)
-            own = {
-                renamed.get(e.name, e.name): remarks(r.datasets[name], e.results[name])
-                for e, r in held.items()
-            }
-            said[found[0].dataset_title] = attributed(own)
+        sheets = {entrant: Sheet(run, run.datasets[name]) for entrant, run in held.items()}
+        panels += _panels(rows, against, sheets, choices, renamed)
+        own = {renamed.get(e.name, e.name): labels(s.info, e.results[name]) for e, s in sheets.items()}
+        # A scripted agent is marked in its title.
+        said[name] = [label for label in attributed(own) if not label.startswith(SCRIPTED)]
     if not panels:
         raise InputError("export: none of the chosen models has the chosen datasets and metrics")
-
-    mended = [panel.metric.name.endswith(CORRECTED) for panel in panels]
-    rules = ["Corrected rules."] if choices.rules == "corrected" and any(mended) else []
-    if not rules and correctable:
-        rules = ["Published rules, except where marked." if any(mended) else "Published rules."]
-    labels = [f"Labels: {'; '.join(found_labels)}."] if (found_labels := attributed(said)) else []
-    # Differing conditions and gaps in coverage are among the labels already.
-    cautions = dict.fromkeys(
-        f"Caution: {text}."
-        for panel in panels
-        for comparison in panel.comparisons
-        for text in comparison.cautions
-        if comparison.a.runs[panel.dataset] is not comparison.b.runs[panel.dataset]
-    )
+    twofold = any(panel.metric.name.removesuffix(CORRECTED) + CORRECTED in metrics for panel in panels)
     titles = {e: renamed.get(e.name, e.name) + " (scripted)" * e.scripted for e in rows}
-    return Exhibit(titles, against, panels, [*rules, *labels, *cautions])
+    return Exhibit(titles, against, panels, choices.rules if twofold else None, said)
 
 
 def _panels(
@@ -145,7 +140,7 @@ def _cell(sheet: Sheet, entrant: Entrant, metric: Metric, dropped: bool) -> Cell
 
 def _dataset_title(info: DatasetInfo) -> str:
     """`medrbench_one_turn` becomes "MedRBench one turn"."""
-    first, *rest = re.split(r"[_ ]+", info.name.replace("+", " + "))
+    first, *rest = re.split(r"[_ ]+", info.name.replace("+", " + ").replace("_e2e", " end-to-end"))
     return " ".join([info.benchmark if first.lower() == info.benchmark.lower() else first, *rest])
 
 

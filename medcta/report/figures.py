@@ -38,6 +38,7 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.hashsalt": "medcta",
 }
+_ABSENT: dict[str, Any] = {"ha": "center", "va": "center", "color": _GREY, "fontsize": 6.5}
 _NO_DATE: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
@@ -53,7 +54,7 @@ def as_figure(exhibit: Exhibit, kind: str, file_type: str) -> bytes:
         figure, notes = draw(exhibit, panels)
         if any(cell.partial for panel in panels for cell in panel.cells.values()):
             notes.append("* Over the scored tasks only.")
-        if text := one_line(" ".join([*notes, *exhibit.notes])):
+        if text := one_line(" ".join([*notes, *exhibit.notes(panels)])):
             figure.text(0.01, 0, textwrap.fill(text, 140), va="top", fontsize=6.5, color=_GREY)
         file = io.BytesIO()
         figure.savefig(file, format=file_type, dpi=300, bbox_inches="tight", metadata=_NO_DATE[file_type])
@@ -98,7 +99,7 @@ def _cost(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]
     spent = {(e, p.dataset): measure(usage(e, p)) / len(e.results[p.dataset].episodes) for e, p in scored}
     if not any(spent.values()):
         raise InputError("export: no chosen model has a cost or token counts to plot its scores against")
-    figure, grid = _grid(panels, 1.9, 3)
+    figure, grid = _grid(panels, 2.2, 3)
     looks = dict(
         zip(exhibit.titles, zip(*map(itertools.cycle, (_COLOURS, _SHAPES)), strict=False), strict=False)
     )
@@ -109,9 +110,7 @@ def _cost(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]
                 axes.vlines(
                     x, cell.low or cell.value * (cell.low is None), cell.high or cell.value, colour, lw=1
                 )
-                axes.plot(
-                    x, cell.value, shape, color=colour, ms=4.5, label=_wrapped(exhibit.titles[entrant], 40)
-                )
+                axes.plot(x, cell.value, shape, color=colour, ms=4.5, label=one_line(exhibit.titles[entrant]))
                 axes.annotate("*" * cell.partial, (x, cell.value), (3, 1), textcoords="offset points")
         if panel.floor is not None:
             axes.axhline(panel.floor, color=_GREY, lw=0.7, ls=":", label="scripted floor")
@@ -119,7 +118,7 @@ def _cost(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]
         _cost_axis(axes, amounts)
         axes.set(xlabel="cost per episode" if priced else "tokens per episode", ylabel=_unit(panel))
         axes.grid()
-    _legend(figure, grid, 3)
+    _legend(figure, grid, max(1, min(5, 100 // (max(map(len, exhibit.titles.values())) + 4))))
     notes = ["Bars are 95% intervals. Judges and helper models are not counted."]
     if absent := dict.fromkeys(exhibit.titles[entrant] for (entrant, _), x in spent.items() if not x):
         notes.append(f"Left out for lack of a {'price' if priced else 'token count'}: {', '.join(absent)}.")
@@ -170,16 +169,13 @@ def _differences(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, lis
     return figure, [*versus, "Differences are paired by task, with 95% intervals.", method]
 
 
-_ABSENT: dict[str, Any] = {"ha": "center", "va": "center", "color": _GREY, "fontsize": 6.5}
-
-
 def _grid(
     panels: Sequence[Panel], height: float, most: int, names: Sequence[str] = ()
 ) -> tuple[Figure, list[Axes]]:
     """Titled axes for the panels, `most` to a line. With `names`, each panel has a row for each name."""
     lines = math.ceil(len(panels) / most)
     across = math.ceil(len(panels) / lines)
-    size = _WIDTH if across > 1 else 0.65 * _WIDTH, lines * height + 0.3
+    size = _WIDTH if across > 1 else 0.65 * _WIDTH, lines * height
     figure = Figure(figsize=size, layout="constrained")
     grid = [figure.add_subplot(lines, across, index + 1) for index in range(len(panels))]
     for index, (axes, panel) in enumerate(zip(grid, panels, strict=True)):
@@ -210,11 +206,13 @@ def _legend(figure: Figure, grid: Sequence[Axes], across: int) -> None:
     found = {
         text: mark for axes in grid for mark, text in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(found.values(), found, loc="outside lower center", ncols=across)
+    figure.legend(
+        found.values(), found, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=across, borderaxespad=0
+    )
 
 
 def _rows_height(names: Sequence[str]) -> float:
-    return 0.8 + len(names) * (_ROW + 0.12 * max(name.count("\n") for name in names))
+    return 0.85 + len(names) * (_ROW + 0.12 * max(name.count("\n") for name in names))
 
 
 def _unit(panel: Panel) -> str:

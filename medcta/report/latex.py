@@ -1,6 +1,7 @@
 """Scores as LaTeX tables."""
 
 import itertools
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from medcta.report import stats
@@ -63,10 +64,19 @@ def _table(exhibit: Exhibit, panels: Sequence[Panel]) -> Iterator[str]:
 
 def _header(panels: Sequence[Panel]) -> Iterator[str]:
     groups = [list(group) for _, group in itertools.groupby(panels, lambda panel: panel.dataset)]
-    yield _row(["", *(rf"\multicolumn{{{len(g)}}}{{c}}{{{_text(g[0].dataset_title)}}}" for g in groups)])
+    yield _row(
+        [
+            "",
+            *(
+                rf"\multicolumn{{{len(g)}}}{{c}}{{{_stacked(g[0].dataset_title, 13 * len(g))}}}"
+                for g in groups
+            ),
+        ]
+    )
     edges = itertools.pairwise(itertools.accumulate(map(len, groups), initial=2))
     yield " ".join(rf"\cmidrule(lr){{{start}-{end - 1}}}" for start, end in edges)
-    yield _row(["Model", *(_text(p.title) + r" $\downarrow$" * (p.metric.better == "lower") for p in panels)])
+    titles = (_stacked(p.title, 13) + r" $\downarrow$" * (p.metric.better == "lower") for p in panels)
+    yield _row(["Model", *titles])
 
 
 def _marks(exhibit: Exhibit, panel: Panel, entrant: Entrant) -> list[str]:
@@ -97,12 +107,18 @@ def _caption(exhibit: Exhibit, panels: Sequence[Panel], used: set[str]) -> Itera
     yield from (f"$^{{{mark}}}${meaning}" for mark, meaning in meanings.items() if mark in used)
     if used & {_WORSE, _BETTER}:
         yield f"Tests are paired by task, at $p<{stats.ALPHA}$ with Holm's correction within each column."
-    yield from map(_text, exhibit.notes)
+    yield from map(_text, exhibit.notes(panels))
 
 
 def _score(text: str, bold: bool, marks: Sequence[str]) -> str:
     number = text.replace("-", "$-$")
     return (rf"\textbf{{{number}}}" if bold else number) + (f"$^{{{' '.join(marks)}}}$" if marks else "")
+
+
+def _stacked(title: str, width: int) -> str:
+    """A long header over several lines, so that it does not widen its column."""
+    lines = [_text(line) for line in textwrap.wrap(title, width, break_long_words=False)]
+    return "".join(lines) if len(lines) < 2 else r"\shortstack{" + r"\\".join(lines) + "}"
 
 
 def _row(cells: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from medcta.report import cells
-from medcta.report.board import Board, Column, Sheet, bounds, column_titles, coverage
+from medcta.report.board import Board, Column, Sheet, bounds, column_titles, coverage, label_lines
 from medcta.report.cells import Cell
 from medcta.report.pairing import other_settings, partners
 from medcta.report.tables import Table
@@ -144,12 +144,8 @@ def legend(shown: Sequence[Cell]) -> list[str]:
 
 
 def labels(board: Board) -> list[str]:
-    """Each dataset's labels and gaps in coverage. Datasets that have the same share a line."""
-    lines: dict[str, list[str]] = {}
-    for sheet in board.sheets:
-        if remarks := sheet.remarks():
-            lines.setdefault("; ".join(remarks), []).append(sheet.info.name)
-    return [f"{', '.join(datasets)}: {line}." for line, datasets in lines.items()]
+    """Each dataset's labels and gaps in coverage."""
+    return label_lines({sheet.info.name: sheet.remarks() for sheet in board.sheets})
 
 
 def heading(sheet: Sheet) -> str:

@@ -29,8 +29,8 @@ async function compareView() {
   ]);
   const header = ["Metric", "A", "B", "A − B", "95% interval", axis(scale), "A higher", "B higher", "Tied", "Holm's p", "Verdict"];
   return [
-    controls,
     bullets("labels", run.labels),
+    controls,
     card(
       `A: ${plainName(a)}; B: ${plainName(b)}`,
       note(

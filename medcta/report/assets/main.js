@@ -26,6 +26,7 @@ async function draw() {
   document.querySelector("nav").replaceChildren(...[...VIEWS].map(tab));
   const switchable = run.datasets.some(hasCorrections);
   document.querySelector("#rules").replaceChildren(switchable ? choice("rules", "Rules", RULES)[0] : "Rules: each benchmark's own");
+  document.documentElement.style.setProperty("--rules", switchable ? `"Scored by the ${rules()} rules"` : "none"); // for each printed page
   main.ariaBusy = "true";
   const content = await VIEWS.get(name)[1]();
   if (turn !== latest) return;

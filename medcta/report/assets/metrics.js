@@ -45,7 +45,7 @@ function everyMetric(dataset, results, chosen) {
   const rows = plainMetrics(dataset).map(({ name }) => {
     const metric = ruled(dataset, name);
     const choose = () => (change({ metric: name }), scrollTo(0, 0));
-    const under = (cell) => (metric.kind === "count" && cell?.value != null ? `in ${plural(cell.episodes, "episode")}` : interval(cell));
+    const under = (cell) => (metric.kind === "count" && cell?.value != null ? `over ${plural(cell.episodes, "episode")}` : interval(cell));
     return [
       h(`button.link.${name === chosen ? "chosen" : ""}`, { title: metric.description, onclick: choose }, metric.name),
       ...results.map((result) => [linkedScore(dataset, result, name), h("small", under(result.cells[metric.name]))]),

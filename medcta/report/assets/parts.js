@@ -73,7 +73,11 @@ function table(kind, header, rows, labels) {
   const row = (tag) => (cells) => (Array.isArray(cells) ? h("tr", cells.map(cell(tag))) : cells);
   const [head, body] = [header.map(row("th")), rows.map(row("td"))];
   labels ??= [...head.at(-1).cells].map((title) => (title.querySelector(".axis") ? "" : title.textContent));
-  for (const line of body) for (const td of [...line.cells].slice(1)) td.dataset.label = labels[td.cellIndex] ?? "";
+  const keys = [...head.at(-1).cells].map((title) => title.querySelector(".swatch")?.style.background);
+  for (const td of body.flatMap((line) => [...line.cells].slice(1))) {
+    td.dataset.label = labels[td.cellIndex].replaceAll("_", "_\u200b");
+    if (keys[td.cellIndex]) td.style.setProperty("--swatch", keys[td.cellIndex]);
+  }
   return h("div.scroll", h(`table.${kind}`, h("thead", head), h("tbody", body)));
 }
 

@@ -43,7 +43,7 @@ function filters(dataset, episodes, metric, pair) {
   const sorted = (found) => unique(episodes.flatMap(found).filter(Boolean)).sort(naturally);
   return [
     ["", "all episodes", () => true],
-    ...Object.entries(pair ? LEADS : {}).map(([key, [text, test]]) => [key, text, (e) => pair.lead.has(e.task) && test(pair.lead.get(e.task))]),
+    ...Object.entries(pair ? LEADS : {}).map(([key, [text, test]]) => [key, text, (e) => e.scores[name] && pair.lead.has(e.task) && test(pair.lead.get(e.task))]),
     ["counted", `scored on ${name}`, points(() => true)],
     ["lost", `${name} below full marks`, points((value, total) => isRanked(metric) && value < total - ROUNDING)],
     ["full", `${name} at full marks`, points((value, total) => isRanked(metric) && value >= total - ROUNDING)],
