@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from medcta.errors import InputError
 
 MAX_FILE_BYTES = 512 * 2**20
@@ -125,4 +123,6 @@ def shipped(folder: str) -> Path:
 
 def cache_dir() -> Path:
     """Where downloads and other files that outlive a run go."""
+    import platformdirs
+
     return Path(os.environ.get("MEDCTA_CACHE") or platformdirs.user_cache_path("medcta"))

@@ -15,12 +15,21 @@ MAX_QUOTED = 40_000
 _JINJA = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
-def load_prompts(folder: Path, replaced: Mapping[str, str]) -> dict[str, str]:
+class Prompts(dict[str, str]):
+    """Templates by name. A resumed run replaces those that were not `given` with the ones that it stored."""
+
+    given: frozenset[str] = frozenset()
+
+
+def load_prompts(folder: Path, replaced: Mapping[str, str]) -> Prompts:
     """The text of each template in a folder, by name. A replacement is text, or a `.jinja` file's path."""
-    prompts = {path.stem: read_text(path) for path in sorted(folder.glob("*.jinja"))}
+    prompts = Prompts({path.stem: read_text(path) for path in sorted(folder.glob("*.jinja"))})
+    prompts.given = frozenset(replaced)
     refuse_unknown(replaced, prompts, "prompt")
     for name, given in replaced.items():
         text = read_text(Path(given).expanduser(), 2**20) if given.endswith(".jinja") else given
+        if text == prompts[name]:
+            continue
         try:
             _compile(text)
             refuse_unknown(sorted(_variables(text)), _variables(prompts[name]), "variable")

@@ -13,6 +13,7 @@ from medcta.llms.client import Endpoints
 from medcta.llms.spec import ModelSpec
 from medcta.store.exchanges import Exchange, exchange, request_key
 from medcta.store.ledger import SCRIPT, Key, Ledger
+from medcta.store.migration import as_in_format_1
 from medcta.store.run import RunFolder
 from medcta.store.usage import Usage
 from medcta.types import LLM, Reply, Request
@@ -115,7 +116,11 @@ class Services:
 
     def cache(self, name: str, identity: Any = None) -> Ledger:
         """Results kept with the run. `identity` is the JSON of whatever would change them."""
-        return self._open(f"{name}-{digest(identity)[:12]}")
+        current, former = (f"{name}-{digest(form)[:12]}" for form in (identity, as_in_format_1(identity)))
+        inherited = (
+            former != current and self._run.manifest.from_format_1 and former in self._run.cache_names()
+        )
+        return self._open(former if inherited else current)
 
     def usage(self) -> dict[str, Usage]:
         """What each judge and other shared model has used in the run, by this command or an earlier one."""

@@ -3,7 +3,6 @@
 import argparse
 import gc
 import importlib
-import io
 import os
 import signal
 import sys
@@ -11,19 +10,26 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from medcta import __version__
+from medcta.catalogue import command_modules
+from medcta.cli.streams import forgive_write_errors, lost_output
 from medcta.errors import InputError, StoreError, Unscored
 
 # Each is a module here with `add_command(commands)`.
-COMMANDS = ("run", "download", "tools", "fhir", "audit", "judge_check", "compare", "export")
+COMMANDS = ("run", "runs", "download", "tools", "audit", "judge_check", "compare", "export")
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often have an ASCII locale
+    forgive_write_errors()
     gc.set_threshold(100_000)  # the default has the collector rescan every imported module many times
-    status = execute(sys.argv[1:] if argv is None else argv)
+    words = sys.argv[1:] if argv is None else argv
+    if is_run := list(words[:1]) == ["run"]:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # a run outlives its terminal
+    status = execute(words)
+    if problem := lost_output():
+        print(f"{'warning' if is_run else 'error'}: cannot write the output: {problem}", file=sys.stderr)
+        status = status if is_run else status or 1  # a run's results are in its folder
     gc.freeze()
     if status == 130:  # do not wait for a thread that is in the middle of a model's forward pass
         sys.stdout.flush()
@@ -37,11 +43,11 @@ def execute(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="medcta", description="Evaluate clinical LLM agents.")
     parser.add_argument("--version", action="version", version=f"medcta {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in COMMANDS:
-        importlib.import_module(f"{__name__}.{name}").add_command(commands)
+    for module in [*(f"{__name__}.{name}" for name in COMMANDS), *command_modules()]:
+        importlib.import_module(module).add_command(commands)
     arguments = parser.parse_args(argv, argparse.Namespace(argv=list(argv)))
 
-    from medcta.cli.logs import logging_to_terminal
+    from medcta.logs import logging_to_terminal
 
     try:
         with logging_to_terminal(getattr(arguments, "debug", False)):

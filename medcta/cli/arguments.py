@@ -15,7 +15,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_judge_flags(parser: argparse.ArgumentParser) -> None:
+def add_judge_flags(parser: "argparse._ActionsContainer") -> None:
     add = parser.add_argument
     add(
         "--judge",

@@ -1,69 +1,101 @@
-"""`medcta run`: its flags."""
+"""`medcta run`: its flags. Each is also a keyword of `medcta.run`."""
 
 import argparse
+import functools
+import textwrap
+from typing import Any
 
+from medcta.catalogue import dataset_flags
 from medcta.cli.arguments import Commands, add_judge_flags, add_reuse_flag, positive
+from medcta.files import shipped
+
+_EXAMPLES = """\
+examples:
+  # See what 20 tasks would cost, and then run them
+  medcta run eval_medcta_step --model openai/NAME --base-url URL --sample 20 --dry-run
+  medcta run eval_medcta_step --model openai/NAME --base-url URL --sample 20
+  # Continue that run, add a model to it, or score it again with a judge
+  medcta run outputs/default/20260101_120000
+  medcta run outputs/default/20260101_120000 --model anthropic/NAME
+  medcta run outputs/default/20260101_120000 --mode eval --judge openai/NAME
+  # Evaluate an agent of your own, on a model that the run serves
+  medcta run eval_medagentbench --agent-command 'python my_agent.py' \\
+      --model openai/NAME --serve 'vllm serve NAME --host 127.0.0.1 --port {port}'
+"""
 
 
 def add_command(commands: Commands) -> None:
-    parser = commands.add_parser("run", help="evaluate models from a config")
-    parser.set_defaults(handler=_run)
+    names = sorted(config.stem for config in shipped("configs").glob("eval_*.py"))
+    listing = textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  ")
+    parser = commands.add_parser(
+        "run",
+        help="evaluate models or agents, or continue a run",
+        usage="medcta run CONFIG|RUN [options]",
+        epilog=f"shipped configs:\n{listing}\n\n{_EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(handler=functools.partial(_run, parser))
+    several: dict[str, Any] = {"action": "append", "default": []}
     add = parser.add_argument
-    add("config", help="a config file, or a shipped config's name such as eval_demo")
-    add("-m", "--mode", choices=("all", "infer", "eval", "viz"), default="all", help="the stage to run")
-    add_reuse_flag(parser, "continue a run; the newest by default")
+    add("config", metavar="CONFIG|RUN", help="a config file, a shipped config's name, or a run's folder")
+    add(
+        "-m",
+        "--mode",
+        choices=("all", "infer", "eval", "viz"),
+        default="all",
+        help="infer only plays, eval only scores, and viz only writes the report again",
+    )
+    add_reuse_flag(parser, "continue a run of this config; the newest by default")
     add("-w", "--work-dir", metavar="DIR", help="holds the timestamped runs (default outputs/default)")
-    add("--dry-run", action="store_true", help="print the plan with request counts, and send nothing")
+    add("--set", **several, metavar="KEY=VALUE", help="any config key, such as model.temperature=0.7")
+    add("--dry-run", action="store_true", help="estimate requests, tokens and cost, and send nothing")
     add("--debug", action="store_true", help="log every request and reply; results do not change")
 
-    add = parser.add_argument_group("models").add_argument
+    add = (group := parser.add_argument_group("models and agents")).add_argument
     add(
         "--model",
-        action="append",
-        default=[],
+        **several,
         metavar="PROVIDER/NAME",
-        help="openai/, anthropic/, gemini/, local/ or baseline/; repeatable",
+        help="openai/, azure/, anthropic/, gemini/, local/ or baseline/; repeatable",
     )
-    add("--base-url", action="append", default=[], metavar="URL", help="once, or once for each model")
+    add("--base-url", **several, metavar="URL", help="once, or once for each model")
+    add("--serve", **several, metavar="COMMAND", help="start the model's server, with {port} filled in")
     add("--model-outputs", metavar="PATH", help="score replies that other software made, in place of models")
     add(
         "--agent",
         metavar="NAME",
-        help="react, functions, direct or lagent, for models that name no agent, "
-        "or in place of the original's LagentAgent",
+        help="react, functions, direct, lagent, or your own MODULE:FUNCTION, for models that name no agent",
     )
+    add(
+        "--agent-command", metavar="COMMAND", help="your own agent, as a program that is run for each episode"
+    )
+    add_judge_flags(group)
+    add("--vision-model", metavar="PROVIDER/NAME", help="the model behind the tools that describe images")
+    add("--vision-base-url", metavar="URL", help="its endpoint")
     add(
         "--max-num-workers",
         type=positive,
         metavar="N",
         help="requests in flight per endpoint; with --slurm, jobs at once",
     )
-    add("--budget", type=float, metavar="AMOUNT", help="stop, resumably, once the run has cost this much")
-    add_judge_flags(parser)
+    add(
+        "--budget",
+        type=float,
+        metavar="AMOUNT",
+        help="stop, resumably, once the whole run has cost this much",
+    )
 
     add = parser.add_argument_group("tasks").add_argument
     add("--data", metavar="PATH", help="the dataset's folder or file, or 'sample' for the synthetic one")
+    add("--task", **several, metavar="ID[,ID...]", help="only these tasks; * is a wildcard")
+    add("--failed-in", metavar="RUN", help="only the tasks that lost points in that run")
+    add("--sample", type=positive, metavar="N", help="N tasks, seeded and spread over the slices")
     add("--limit", type=positive, metavar="N", help="only the first N tasks")
     add("--repeats", type=positive, metavar="K", help="play each task K times")
 
-    parser.add_argument_group("MedCTA").add_argument(
-        "--tool-server",
-        metavar="URL|replay",
-        help="the tools of end-to-end mode; by default the run starts its own",
-    )
-    parser.add_argument_group("MedAgentBench").add_argument(
-        "--fhir-api-base", metavar="URL", help="the FHIR server; by default the run starts its own"
-    )
-
-    add = parser.add_argument_group("MedR-Bench").add_argument
-    add("--search", metavar="BACKEND|off", help="where the judge looks for evidence")
-    add("--only-metrics", metavar="A,B", help="judge only these metrics, such as accuracy,recall")
-    add(
-        "--judge-calls",
-        metavar="per_step|per_case",
-        help="one call for each step, or one for all of a case's",
-    )
-    add("--steps-from", metavar="reply|thinking", help="whose steps are scored")
+    group_of = functools.cache(parser.add_argument_group)
+    for flag in dataset_flags():
+        group_of(flag.benchmark).add_argument(flag.option, metavar=flag.metavar, help=flag.help)
 
     add = parser.add_argument_group("Slurm").add_argument
     add("--slurm", action="store_true", help="send every request from Slurm jobs, and wait for them")
@@ -79,7 +111,7 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     from medcta.cli.running import run_command
 
-    return run_command(arguments)
+    return run_command(arguments, parser)

@@ -1,116 +1,97 @@
-"""Config and flags in, plan out."""
+"""From a config and flags to validated settings. No data is read."""
 
-import dataclasses
-import hashlib
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from medcta.benchmarks import Benchmark
 from medcta.compat.configs.opencompass import TOP_LEVEL_KEYS, translate
-from medcta.config.assignments import find_assignments
-from medcta.config.flags import DATASET_DEFAULTS, Flags, apply_flags, keys_of
-from medcta.config.schema import RunConfig, known_keys
+from medcta.config import stored
+from medcta.config.assignments import AssignmentConfig, find_assignments
+from medcta.config.flags import DATASET_DEFAULTS, Flags, apply_flags
+from medcta.config.overrides import keys_of
+from medcta.config.schema import EpisodeLimits, RunConfig, known_keys
 from medcta.config.source import find_config, read_config
-from medcta.errors import InputError
-from medcta.files import digest, read_bytes
 from medcta.llms.provider import RemoteProvider
-from medcta.llms.scripted import Recorded
 from medcta.llms.spec import ModelSpec
-from medcta.runners.plan import Dataset, Pair, Plan
-from medcta.settings import describe, listed, naming
+from medcta.report.runs import open_run
+from medcta.settings import listed, naming, refuse_unknown
+from medcta.settings.saving import with_imports
+from medcta.store.run import RunFolder
 
-log = logging.getLogger(__name__)
+_KEYS = {*RunConfig.model_fields, *DATASET_DEFAULTS}
 
 
-def load_config(flags: Flags) -> RunConfig:
-    """The validated config. No data is read."""
-    variables = read_config(path := find_config(flags.config))
-    with naming(str(path)):
+@dataclass(frozen=True)
+class Source:
+    """A config as it was read, before any flag has changed it."""
+
+    name: str
+    variables: Mapping[str, Any]
+    assigned: AssignmentConfig | None = None
+    run: RunFolder | None = None
+    """The run that was named in place of a config."""
+
+    def work_dir(self, flags: Flags) -> Path:
+        given = {**self.variables, **flags.top_level}.get("work_dir")
+        return Path(str(given or RunConfig.model_fields["work_dir"].default)).expanduser()
+
+
+def read_source(flags: Flags) -> Source:
+    if isinstance(flags.config, Mapping):
+        name, variables = flags.name, dict(flags.config)
+    elif _is_run(folder := Path(flags.config).expanduser()):
+        return Source(flags.config, {}, run=open_run(folder))
+    else:
+        name, variables = str(path := find_config(flags.config)), read_config(path)
+    with naming(name):
+        stored.extend_path(listed(variables.get("python_path")))
         assigned, variables = find_assignments(variables)
         nested = {"data", *ModelSpec.model_fields, *RemoteProvider.model_fields}
         nested.update(*map(keys_of, listed(variables.get("datasets"))))
-        variables = known_keys(
-            variables, {*RunConfig.model_fields, *DATASET_DEFAULTS, *TOP_LEVEL_KEYS}, nested
-        )
+        return Source(name, known_keys(variables, {*_KEYS, *TOP_LEVEL_KEYS}, nested), assigned)
+
+
+def load_config(
+    flags: Flags, source: Source | None = None, run: RunFolder | None = None, *, plays: bool = True
+) -> RunConfig:
+    """`run` is the one that is continued. Without `plays`, its episodes are only scored."""
+    source = source or read_source(flags)
+    variables, run = source.variables, source.run or run
+    with naming(source.name):
+        refuse_unknown([*flags.top_level], _KEYS)
+        if source.run:
+            variables = stored.run_variables(source.run, plays=plays)
+            flags = stored.with_new_models(source.run, flags)
         replaced = ["models"] * bool(flags.models or flags.episodes_from) + ["judge"] * bool(flags.judges)
         variables = translate(variables, flags.dataset_keys, replaced)
-        config = RunConfig.model_validate(apply_flags(variables, flags))
-    config._assigned = assigned
+        if run:
+            variables = stored.inherit(variables, flags, run, plays=plays)
+            if not (plays or flags.models or variables["models"]):
+                flags = _without_model_flags(flags)
+        variables = apply_flags(variables, flags)
+        if source.run and plays and flags.models:  # those that have not finished go on beside the new ones
+            named = {model.abbr for model in map(ModelSpec.model_validate, with_imports(variables["models"]))}
+            others = [name for name in stored.unfinished(source.run) if name not in named]
+            variables["models"] = [*stored.saved_models(source.run, others), *variables["models"]]
+        config = RunConfig.model_validate(with_imports(variables))
+    if assigned := source.assigned:
+        config.episodes_at_once = EpisodeLimits.model_validate(assigned.concurrency.model_dump())
+        config.only_pairs = assigned.pairs
+    if flags.models or flags.episodes_from:  # a model from the command line plays every dataset
+        config.only_pairs = None
+    if source.run:
+        known = source.run.manifest.names("model")
+        new = [(m.abbr, d.abbr) for m in config.models for d in config.datasets if m.abbr not in known]
+        config.only_pairs = [*source.run.manifest.pairs, *new]
     return config
 
 
-def load_plan(flags: Flags, config: RunConfig | None = None) -> Plan:
-    config = config or load_config(flags)
-    if flags.models and flags.episodes_from:
-        raise InputError("recorded replies are scored in place of models, so leave out --model")
-    if not config.models and not flags.episodes_from:
-        raise InputError(f"{flags.config} names no model: add --model openai/NAME --base-url URL")
-    benchmarks = config.datasets if flags.episodes_from else _playable(config)
-    datasets = [dataset for dataset in map(Dataset.load, benchmarks) if dataset.tasks]
-    if not datasets:
-        raise InputError(f"{flags.config}: the data has no task for any of its datasets")
-    if flags.episodes_from:
-        pairs = _recorded_pairs(Path(flags.episodes_from).expanduser(), datasets)
-    else:
-        pairs = [Pair(model, dataset, config.repeats) for model in config.models for dataset in datasets]
-    plan = Plan(
-        pairs=pairs,
-        work_dir=Path(config.work_dir).expanduser(),
-        judges=config.judge,
-        baselines=config.baselines,
-        budget=config.budget,
-        concurrency=flags.concurrency,
-        config=describe(dict(config)),
-    )
-    if (assigned := config._assigned) is None:
-        return plan
-    if not (flags.models or flags.episodes_from):  # models from the command line run every task
-        wanted = set(assigned.pairs)
-        pairs = [pair for pair in pairs if pair.names in wanted]
-    return dataclasses.replace(
-        plan,
-        pairs=pairs,
-        run_name=assigned.run_name,
-        model_limits=assigned.concurrency.agent,
-        dataset_limits=assigned.concurrency.task,
-        config={
-            **plan.config,
-            "pairs": [p.names for p in pairs],
-            "limits": assigned.concurrency.model_dump(),
-        },
-    )
+def _is_run(folder: Path) -> bool:
+    return folder.is_dir() and ((folder / "run.json").exists() or any(folder.glob("*/run.json")))
 
 
-def _playable(config: RunConfig) -> list[Benchmark[Any, Any]]:
-    reasons = {b.abbr: reason for b in config.datasets if (reason := b.lacks(config.judge))}
-    if len(reasons) == len(config.datasets):
-        raise InputError("; ".join(f"{name} cannot be run: {reason}" for name, reason in reasons.items()))
-    for name, reason in reasons.items():
-        log.warning("%s is left out: %s", name, reason)
-    return [benchmark for benchmark in config.datasets if benchmark.abbr not in reasons]
-
-
-def _recorded_pairs(source: Path, datasets: Sequence[Dataset]) -> list[Pair]:
-    found = {dataset: dataset.benchmark.import_episodes(source, dataset.tasks) for dataset in datasets}
-    pairs: list[Pair] = []
-    provider = Recorded(digest=_source_digest(source)) if any(found.values()) else None
-    for name in dict.fromkeys(name for models in found.values() for name in models):
-        recorded = {dataset: models[name] for dataset, models in found.items() if name in models}
-        with naming(f"{source}: model {name!r}"):
-            model = ModelSpec(abbr=name, provider=provider)
-        pairs += [Pair(model, dataset, recorded=episodes) for dataset, episodes in recorded.items()]
-    if not pairs:
-        raise InputError(
-            f"{source} holds no replies to the tasks of {', '.join(d.name for d in datasets)}; "
-            "check that the data and the mode are those that it was run with"
-        )
-    if absent := [dataset.name for dataset, models in found.items() if not models]:
-        log.info("%s holds no replies for %s, which is left out", source, ", ".join(absent))
-    return pairs
-
-
-def _source_digest(source: Path) -> str:
-    files = sorted(source.rglob("*.json")) if source.is_dir() else [source]
-    return digest([hashlib.sha256(read_bytes(file)).hexdigest() for file in files])
+def _without_model_flags(flags: Flags) -> Flags:
+    """Scoring calls no model, so where a model is now does not matter."""
+    overrides = [(key, value) for key, value in flags.overrides if not key.startswith("model")]
+    return replace(flags, base_urls=(), servers=(), overrides=overrides)

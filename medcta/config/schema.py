@@ -3,9 +3,16 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from medcta.agents.choice import build_agent
 from medcta.benchmarks import Benchmark
@@ -14,14 +21,11 @@ from medcta.llms.spec import ModelSpec
 from medcta.runners.slurm_settings import SlurmSettings
 from medcta.settings import Settings, build, listed, naming
 
-if TYPE_CHECKING:
-    from medcta.config.assignments import AssignmentConfig
-
 MAX_REPEATS = 1000
 _OWN_VARIABLE = "(Start a variable of your own with _)"
 
 
-def _build_benchmark(entry: Any) -> Any:
+def build_benchmark(entry: Any) -> Benchmark[Any, Any]:
     try:
         benchmark = build(entry)
     except TypeError as error:  # an abstract method is missing
@@ -41,9 +45,16 @@ def _with_agent(model: ModelSpec) -> ModelSpec:
 Entrant = Annotated[ModelSpec, AfterValidator(_with_agent)]
 
 
+class EpisodeLimits(Settings):
+    """How many episodes may be open at once, by the name of a model (`agent`) or a dataset (`task`)."""
+
+    agent: dict[str, PositiveInt] = Field(default_factory=dict)
+    task: dict[str, PositiveInt] = Field(default_factory=dict)
+
+
 class RunConfig(Settings):
     models: Annotated[list[Entrant], BeforeValidator(listed)] = Field(default_factory=list)
-    datasets: Annotated[list[Annotated[Any, BeforeValidator(_build_benchmark)]], BeforeValidator(listed)]
+    datasets: Annotated[list[Annotated[Any, BeforeValidator(build_benchmark)]], BeforeValidator(listed)]
     judge: Annotated[list[ModelSpec], BeforeValidator(listed)] = Field(default_factory=list)
     repeats: int = Field(default=1, ge=1, le=MAX_REPEATS)
     budget: PositiveFloat | None = None
@@ -51,9 +62,13 @@ class RunConfig(Settings):
     """Whether to add each benchmark's floor and ceiling."""
     work_dir: str = "outputs/default"
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
-
-    _assigned: "AssignmentConfig | None" = PrivateAttr(default=None)
-    """Where the config was written as assignments, which `models` and `datasets` then come from."""
+    only_tasks: dict[str, list[str]] = Field(default_factory=dict)
+    """The ids of the tasks to use, by dataset. A dataset that is not listed uses all of its tasks."""
+    only_pairs: list[tuple[str, str]] | None = None
+    """Which model plays which dataset, by their `abbr`. By default every model plays every dataset."""
+    episodes_at_once: EpisodeLimits = Field(default_factory=EpisodeLimits)
+    python_path: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    """Folders that hold the modules which the config names."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -70,7 +85,7 @@ class RunConfig(Settings):
 
 
 def known_keys(variables: Mapping[str, Any], known: set[str], nested: Collection[str] = ()) -> dict[str, Any]:
-    """A config may have variables of its own, but one that looks like a key and feeds no key is a mistake.
+    """A config may define other variables. An unused one that looks like a misspelt key is an error.
 
     `nested` are the keys of its models and datasets.
     """

@@ -1,13 +1,16 @@
 """A run as rows, for CSV files and DataFrames."""
 
+import json
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from medcta.errors import InputError
-from medcta.report.board import Board, labels
+from medcta.files import digest
+from medcta.report.board import Board, headline, labels, ranked
 from medcta.report.runs import open_run
+from medcta.store.results import DatasetInfo, Result
 from medcta.store.run import ScoredRun
+from medcta.types import EpisodeView
 
 if TYPE_CHECKING:
     import pandas
@@ -31,21 +34,22 @@ def load_run(path: str | os.PathLike[str], *, baselines: bool = False) -> "panda
 
 
 def load_summary(path: str | os.PathLike[str]) -> "pandas.DataFrame":
-    """A row for each model, dataset and metric, with its 95% interval."""
+    """A row for each model, dataset and metric, with its 95% interval and the model's settings."""
     return _frame(summary_rows(open_run(path).load()), "score", "low", "high", "floor", "ceiling")
 
 
 def task_rows(run: ScoredRun, *, baselines: bool) -> Iterator[tuple[Any, ...]]:
     """The header, and then the rows."""
     slices = sorted({name for info in run.datasets.values() for task in info.tasks for name in task.slices})
-    yield (*_TASK_COLUMNS, *(f"slice_{name}" for name in slices))
+    yield (*_TASK_COLUMNS, *(f"slice_{name}" for name in slices), "failure_published")
     for result in [*run.results, *(run.baselines if baselines else ())]:
         info = run.datasets[result.dataset]
         said, counts = "; ".join(labels(info, result)), {m.name for m in info.metrics if m.kind == "count"}
         groups = {task.id: ["; ".join(task.slices.get(name, ())) for name in slices] for task in info.tasks}
         for episode in result.episodes:
             who = result.model, result.role, result.dataset, episode.task, episode.repeat
-            about = (episode.view and episode.view.failure) or "", said, *groups[episode.task]
+            view = episode.view or EpisodeView()
+            about = view.failure or "", said, *groups[episode.task], (view.published or view).failure or ""
             for name, score in episode.scores.items():
                 parts = (score.value, score.total) if score.scored else (None, None)
                 shown = None
@@ -54,26 +58,10 @@ def task_rows(run: ScoredRun, *, baselines: bool) -> Iterator[tuple[Any, ...]]:
                 yield (*who, name, *parts, shown, score.scored, score.reason, *about)
 
 
-def rating_rows(run: ScoredRun) -> Iterator[tuple[str, ...]]:
-    """Each distinct answer once, to be rated blind: neither its model nor the judge's grade is shown."""
-    answers: dict[tuple[str, str, str], tuple[str, ...]] = {}
-    for result in run.results:
-        info = run.datasets[result.dataset]
-        views = {task.id: task.view for task in info.tasks}
-        for episode in result.episodes:
-            if episode.view and (answer := (episode.view.answer or "").strip()):
-                view = views[episode.task]
-                reference = view.reference[-1].text if view.reference else ""
-                row = (info.name, episode.task, view.question, reference, answer, "")
-                answers.setdefault((episode.task, reference, answer), row)
-    if not answers:
-        raise InputError(f"{run.path} has no answers of the kind that a judge grades")
-    yield "dataset", "task", "question", "reference", "answer", "rating"
-    yield from sorted(answers.values())
-
-
 def summary_rows(run: ScoredRun) -> Iterator[tuple[Any, ...]]:
-    yield _SUMMARY_COLUMNS
+    settings = {(r.model, r.dataset): _settings(run, r) for r in run.results}
+    keys = list(dict.fromkeys(key for found in settings.values() for key in found))
+    yield (*_SUMMARY_COLUMNS, *(f"model_{key}" if key in _SUMMARY_COLUMNS else key for key in keys))
     for sheet in Board(run).sheets:
         for model, result in sheet.results.items():
             for name in (metric.name for metric in sheet.info.metrics):
@@ -82,7 +70,43 @@ def summary_rows(run: ScoredRun) -> Iterator[tuple[Any, ...]]:
                 bounds = (side[name][0] if name in side else None for side in (sheet.floor, sheet.ceiling))
                 numbers = cell.value, cell.low, cell.high, cell.tasks
                 said = "; ".join(labels(sheet.info, result))
-                yield (model, result.role, result.dataset, name, *numbers, status, *bounds, said)
+                how = map(settings[model, result.dataset].get, keys)
+                yield (model, result.role, result.dataset, name, *numbers, status, *bounds, said, *how)
+
+
+def deciding(info: DatasetInfo, result: Result) -> list[str]:
+    """The metrics that say whether an episode went well: the headline ones, or else the first with scores."""
+    scored = [metric for metric in ranked(info) if metric.name in result.metrics]
+    return [metric.name for metric in [m for m in headline(info) if m in scored] or scored[:1]]
+
+
+def _settings(run: ScoredRun, result: Result) -> dict[str, Any]:
+    """What decided a model's replies, such as {"provider": "OpenAI", "temperature": 0, "agent": "ReAct"}."""
+    identities = run.manifest.identities
+    own = dict(identities.get(f"model {result.model}", {}))
+    agent = own.pop("agent", None) or identities.get(f"dataset {result.dataset}", {}).get("settings", {}).get(
+        "agent"
+    )
+    provider = own.pop("provider", {})
+    own = {
+        "provider": provider.get("type"),
+        **provider,
+        **own,
+        "agent": agent if result.role == "model" else None,
+    }
+    return dict(_flat(own, ""))
+
+
+def _flat(settings: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if key == "type" and prefix:
+            yield prefix.removesuffix("."), value
+        elif key == "prompts" and isinstance(value, dict):
+            yield f"{prefix}{key}", digest(value)[:6]
+        elif isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif key != "type":
+            yield f"{prefix}{key}", json.dumps(value) if isinstance(value, list) else value
 
 
 def _frame(rows: Iterator[tuple[Any, ...]], *numeric: str) -> "pandas.DataFrame":

@@ -5,31 +5,36 @@ import contextlib
 import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from medcta.benchmarks import Player, Services
+from medcta.benchmarks import Services
 from medcta.files import digest
 from medcta.judge import Judge
 from medcta.llms.client import Endpoints
 from medcta.llms.scripted import BaselineModel
 from medcta.runners.plan import Dataset, Pair, Plan, Shard
-from medcta.runners.progress import show_progress
-from medcta.runners.scoring import Scorer, explain
+from medcta.runners.playing import Slots, play_episode
+from medcta.runners.progress import RunningScores, show_progress
+from medcta.runners.scoring import Scorer
 from medcta.store.ledger import Key
 from medcta.store.result_files import Packed
-from medcta.store.results import Result
-from medcta.store.run import RunFolder
+from medcta.store.results import DatasetInfo, Result
+from medcta.store.run import RunFolder, ScoredRun
 from medcta.types import Task
 
 log = logging.getLogger(__name__)
 NOT_RECORDED = "no recorded reply"
 
+Watch = Callable[[int, Counter[str], Endpoints, RunningScores], Coroutine[None, None, None]]
+"""Follows the work until it is cancelled, as the progress bar does."""
 
-Watch = Callable[[int, Counter[str], Endpoints], Coroutine[None, None, None]]
-"""Follows a sitting until it is cancelled, as the progress bar does."""
+
+async def unwatched(*_: object) -> None:
+    """For a pass that is short, where a second bar would read as work done twice."""
 
 
-def run_local(
+async def run_local(
     plan: Plan,
     run: RunFolder,
     *,
@@ -43,63 +48,83 @@ def run_local(
 
     With `offline`, no request is sent, and whatever needs one is unscored for that reason.
     """
-    return asyncio.run(_Sitting(plan, run, infer, evaluate, shard, offline).run(watch))
+    sitting = _Sitting(plan, run, infer, evaluate, shard, offline, writes=shard is None)
+    await sitting.run(watch)
+    return sitting.undone
 
 
-def unjudged(plan: Plan, run: RunFolder, watch: Watch) -> dict[tuple[str, str], set[str]]:
+async def unjudged(plan: Plan, run: RunFolder) -> dict[tuple[str, str], set[str]]:
     """The played tasks that cannot be scored without a request, by model and dataset name."""
     whole = Shard({pair.names: frozenset(task.id for task in pair.dataset.tasks) for pair in plan.pairs})
-    sitting = _Sitting(plan, run, False, True, whole, "not asked yet")
-    asyncio.run(sitting.run(watch))
+    await (sitting := _Sitting(plan, run, False, True, whole, "not asked yet")).run(unwatched)
     return sitting.unjudged
 
 
-def prepare(plan: Plan, run: RunFolder, *, infer: bool, evaluate: bool) -> float:
+async def scores_so_far(plan: Plan, run: RunFolder) -> ScoredRun:
+    """Score what is stored, sending and writing nothing. Another command may be working on the run."""
+    await (sitting := _Sitting(plan, run, False, True, None, "not judged yet")).run(unwatched)
+    results = [sitting.results[pair] for pair in plan.pairs]
+    baselines = [
+        result for pair, result in sitting.results.items() if pair.added and pair in sitting.complete
+    ]
+    return ScoredRun(
+        run.path, run.manifest, {info.name: info for info in sitting.infos()}, results, baselines
+    )
+
+
+async def prepare(plan: Plan, run: RunFolder, *, infer: bool, evaluate: bool) -> float:
     """Start and stop the services that the plan needs, to find faults early. Returns the cost so far."""
-
-    async def start_and_stop() -> float:
-        async with _Sitting(plan, run, infer, evaluate, None).opened() as sitting:
-            return sitting.endpoints.spent
-
-    return asyncio.run(start_and_stop())
+    async with _Sitting(plan, run, infer, evaluate, None, writes=True).opened() as sitting:
+        return sitting.endpoints.spent
 
 
+@dataclass
 class _Sitting:
-    def __init__(
-        self,
-        plan: Plan,
-        folder: RunFolder,
-        infer: bool,
-        evaluate: bool,
-        shard: Shard | None,
-        offline: str | None = None,
-    ) -> None:
-        self.plan, self.folder, self.infer, self.evaluate, self.shard = plan, folder, infer, evaluate, shard
+    """One pass over a plan. Without `writes` it may append to journals, and writes no other file."""
+
+    plan: Plan
+    folder: RunFolder
+    infer: bool
+    evaluate: bool
+    shard: Shard | None
+    offline: str | None = None
+    writes: bool = False
+
+    played_under: dict[Dataset, dict[str, str]] = field(default_factory=dict)
+    scored_under: dict[Dataset, dict[str, str]] = field(default_factory=dict)
+    judges: list[Judge] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    running_scores: RunningScores = field(default_factory=RunningScores)
+    undone: Counter[str] = field(default_factory=Counter)
+    complete: set[Pair] = field(default_factory=set)
+    unjudged: dict[tuple[str, str], set[str]] = field(default_factory=dict)
+    results: dict[Pair, Result] = field(default_factory=dict)
+    """Kept only where they are not written."""
+
+    def __post_init__(self) -> None:
+        plan, shard = self.plan, self.shard
         self.endpoints = Endpoints(
             [*plan.models, *plan.judges],
             concurrency=plan.concurrency,
             budget=plan.budget,
             share=shard.jobs if shard else 1,
             share_at=shard.jobs_at if shard else None,
-            offline=offline,
+            offline=self.offline,
+            logs=self.folder.path / "logs",
         )
         self.endpoints.spent = shard.spent if shard else 0
-        self.services = Services(folder, self.endpoints, plan.judges)
+        self.services = Services(self.folder, self.endpoints, plan.judges)
+        self.slots = Slots(plan)
         pairs = (
             [p for p in plan.pairs if p.names in shard.tasks]
             if shard
             else [*plan.pairs, *plan.added_baselines()]
         )
-        self.ledgers = {pair: folder.predictions(*pair.names, baseline=pair.added) for pair in pairs}
-        self.limits = {("model", name): asyncio.Semaphore(n) for name, n in plan.model_limits.items()}
-        self.limits |= {("dataset", name): asyncio.Semaphore(n) for name, n in plan.dataset_limits.items()}
-        self.played_under: dict[Dataset, dict[str, str]] = {}
-        self.scored_under: dict[Dataset, dict[str, str]] = {}
-        self.judges: list[Judge] = []
-        self.counts: Counter[str] = Counter()
-        self.undone: Counter[str] = Counter()
-        self.complete: set[Pair] = set()
-        self.unjudged: dict[tuple[str, str], set[str]] = {}
+        self.ledgers = {
+            pair: self.folder.predictions(*pair.names, baseline=pair.added)
+            for pair in pairs
+            if self.evaluate or not pair.held
+        }
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[Self]:
@@ -111,19 +136,31 @@ class _Sitting:
             await self._prepare(stack)
             yield self
 
-    async def run(self, watch: Watch) -> Counter[str]:
+    async def run(self, watch: Watch) -> None:
         async with self.opened():
+            playing = {p.model.abbr: p.model for p in self.ledgers if p.model.is_live and self._unplayed(p)}
+            await self.endpoints.start(list(playing.values()))
             total = sum(len(self._episodes(pair)) for pair in self.ledgers if not pair.added)
             try:
                 async with asyncio.TaskGroup() as group:
-                    bar = group.create_task(watch(total, self.counts, self.endpoints))
+                    bar = group.create_task(watch(total, self.counts, self.endpoints, self.running_scores))
                     await asyncio.wait([group.create_task(self._run_pair(pair)) for pair in self.ledgers])
                     bar.cancel()
             except ExceptionGroup as errors:
                 raise _first(errors) from None
         if not self.shard:
+            self.folder.manifest.shared_usage = self.services.usage()
+        if self.writes:
             self._record()
-        return self.undone
+
+    def infos(self) -> list[DatasetInfo]:
+        return [
+            dataset.info(
+                max(pair.repeats for pair in self.plan.pairs if pair.dataset is dataset),
+                self.folder.manifest.versions[dataset.name],
+            )
+            for dataset in self.plan.datasets
+        ]
 
     async def _prepare(self, stack: contextlib.AsyncExitStack) -> None:
         """Start every service before the first request, so that one that cannot start costs nothing."""
@@ -141,150 +178,132 @@ class _Sitting:
                 self.scored_under[dataset] = await stack.enter_async_context(benchmark.scoring(self.services))
         if self.evaluate:
             self.judges = [self.services.judge(spec) for spec in self.plan.judges]
-        if not self.shard:
-            usages = [usage for ledger in self.ledgers.values() for usage in ledger.usage.values()]
-            self.endpoints.spent = sum(u.cost or 0 for u in (*usages, *self.services.usage().values()))
+        if self.writes:
+            self.endpoints.spent = self._spent()
             if self.evaluate or self.played_under:
                 self.folder.manifest.scored = []  # until this sitting ends, the results may be a mixture
             self.folder.save_manifest()
 
+    def _spent(self) -> float:
+        """What the whole run has cost, whichever command paid for it."""
+        opened = {pair.names: ledger for pair, ledger in self.ledgers.items() if not pair.added}
+        ledgers = (
+            opened.get(names) or self.folder.predictions(*names) for names in self.folder.manifest.pairs
+        )
+        return sum(ledger.cost for ledger in ledgers) + sum(
+            u.cost or 0 for u in self.services.usage().values()
+        )
+
     def _episodes(self, pair: Pair) -> list[tuple[Key, Task]]:
-        return [
-            (k, task)
-            for k, task in pair.episodes()
-            if not self.shard or task.id in self.shard.tasks[pair.names]
-        ]
+        return [(k, t) for k, t in pair.episodes() if not self.shard or t.id in self.shard.tasks[pair.names]]
 
     def _unplayed(self, pair: Pair) -> list[tuple[Key, Task]]:
-        if not self.infer or pair.recorded is not None or (self.endpoints.offline and not pair.added):
+        if not pair.plays or not (self.infer and (pair.added or not self.offline)):
             return []
         return [(key, task) for key, task in self._episodes(pair) if key not in self.ledgers[pair].episodes]
 
     async def _run_pair(self, pair: Pair) -> None:
         ledger = self.ledgers[pair]
         for task_id, episode in (pair.recorded or {}).items():
-            if (task_id, 0) not in ledger.episodes:
-                ledger.add_episode((task_id, 0), _dump(episode), {"replies": "recorded elsewhere"})
+            if episode is not None and (task_id, 0) not in ledger.episodes:
+                ledger.add_episode(
+                    (task_id, 0), episode.model_dump(mode="json"), {"replies": "recorded elsewhere"}
+                )
         scorer = Scorer(pair.dataset, () if pair.added else self.judges)
-        scoring = asyncio.Semaphore(self._width(*self.plan.judges) if self.judges and not pair.added else 1)
         results: dict[Key, Packed] = {}
         unplayed = dict(self._unplayed(pair))
-        queue = iter(unplayed.items())
+        to_play, to_score = iter(unplayed.items()), asyncio.Queue[tuple[Key, Task]]()
+        waiting = iter(episodes := self._episodes(pair))
+        for key, task in episodes:
+            if key not in unplayed:
+                to_score.put_nowait((key, task))
 
-        async def finish(key: Key, task: Task) -> None:
-            problem = None
-            if key not in ledger.episodes:
-                problem = ledger.failures.get(key, "not played" if pair.recorded is None else NOT_RECORDED)
-                results[key] = scorer.unscored(key, problem)
-            elif self.evaluate:
-                async with scoring:
-                    results[key] = await scorer.score(key, task, ledger)
-                problem = next(
-                    (score.reason for score in results[key].brief.scores.values() if not score.scored), None
-                )
-                if problem is not None:
-                    self.unjudged.setdefault(pair.names, set()).add(task.id)
-            if not pair.added:
-                self.counts.update(done=1, unscored=int(problem is not None))
-                self.undone.update([] if problem is None else [problem])
+        async def play() -> None:
+            for key, task in to_play:
+                async with self.slots.playing(pair):
+                    played = await play_episode(pair, key, task, ledger, self.endpoints, self.played_under)
+                self.counts["played"] += played and not pair.added
+                to_score.put_nowait((key, task))  # a slow judge must not hold up the model
+                await asyncio.sleep(0)  # a script never waits, and would keep replies from being read
 
-        async def work() -> None:
-            for key, task in queue:
-                await self._play(pair, key, task)
-                group.create_task(finish(key, task))  # a slow judge must not hold up the model
+        async def score() -> None:
+            for _ in waiting:
+                key, task = await to_score.get()
+                if result := await self._score(pair, scorer, key, task):
+                    results[key] = result
 
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(len(unplayed), 1 if pair.added else self._width(pair.model))):
-                group.create_task(work())
-            for key, task in self._episodes(pair):
-                if key not in unplayed:
-                    group.create_task(finish(key, task))
+            for _ in range(min(len(unplayed), self.slots.players(pair))):
+                group.create_task(play())
+            for _ in range(min(len(episodes), self.slots.scorers(pair))):
+                group.create_task(score())
         ledger.close()
         if self.evaluate and not self.shard:
-            self._save(pair, scorer, [results[key] for key, _ in pair.episodes()])
+            self._conclude(pair, scorer, [results[key] for key, _ in pair.episodes()])
 
-    def _width(self, *specs: Any) -> int:
-        """Episodes to keep open: enough to fill the endpoint while some wait for a tool or a retry."""
-        return 2 * max(self.plan.concurrency or spec.concurrency or 16 for spec in specs)
+    async def _score(self, pair: Pair, scorer: Scorer, key: Key, task: Task) -> Packed | None:
+        ledger, result, problem = self.ledgers[pair], None, None
+        if not (played := key in ledger.episodes):
+            problem = ledger.failures.get(key, "not played" if pair.recorded is None else NOT_RECORDED)
+            result = scorer.unscored(key, problem)
+        elif self.evaluate:
+            async with self.slots.scoring(pair):
+                result = await scorer.score(key, task, ledger)
+            problem = next((s.reason for s in result.brief.scores.values() if not s.scored), None)
+            if problem is not None:
+                self.unjudged.setdefault(pair.names, set()).add(task.id)
+            if scorer.leading and not pair.added and not pair.held:
+                self.running_scores.add(*pair.names, scorer.leading, result.brief.scores[scorer.leading])
+        if not pair.added:
+            self.counts.update(done=1, unscored=int(problem is not None))
+            if problem is not None and (played or not (pair.held and self.infer)):
+                self.undone[problem] += 1
+        return result
 
-    async def _play(self, pair: Pair, key: Key, task: Task) -> None:
-        benchmark, ledger, model = pair.dataset.benchmark, self.ledgers[pair], pair.model
-        free = contextlib.nullcontext()
-        model_limit = free if pair.added else self.limits.get(("model", model.abbr), free)
-        async with model_limit, self.limits.get(("dataset", pair.dataset.name), free):
-            try:
-                scripted = isinstance(model.provider, BaselineModel)
-                llm = (
-                    benchmark.baselines()[model.provider.path].model(task)
-                    if scripted
-                    else self.endpoints.client(model)
-                )
-                player = Player(
-                    llm,
-                    ledger,
-                    key,
-                    agent=model.agent,
-                    scripted=scripted,
-                    unpaid=pair.added,
-                    model=model.abbr,
-                    budgeted=self.plan.budget is not None,
-                )
-                episode = _dump(await benchmark.play(task, player))
-            except Exception as error:
-                ledger.add_failure(key, explain(error))
-            else:
-                ledger.add_episode(
-                    key, episode, {} if pair.added else self.played_under[pair.dataset] | player.labels
-                )
-                self.counts["played"] += not pair.added
-        await asyncio.sleep(0)  # a script never waits, and would keep replies from being read
-
-    def _save(self, pair: Pair, scorer: Scorer, packed: list[Packed]) -> None:
-        episodes = [episode.brief for episode in packed]
-        ledger, benchmark = self.ledgers[pair], pair.dataset.benchmark
+    def _conclude(self, pair: Pair, scorer: Scorer, packed: list[Packed]) -> None:
+        ledger, benchmark, episodes = self.ledgers[pair], pair.dataset.benchmark, [p.brief for p in packed]
         role: Any = "scripted" if isinstance(pair.model.provider, BaselineModel) else "model"
         judged = not pair.added and any(metric.judged for metric in benchmark.metrics())
+        owners = f"model {pair.model.abbr}", f"dataset {pair.dataset.name}"
+        edited = [file for owner in owners for file in self.folder.manifest.edited.get(owner, ())]
         result = Result(
             model=pair.model.abbr,
             dataset=pair.dataset.name,
             role=benchmark.baselines()[pair.model.abbr].role if pair.added else role,
             judges={judge.abbr: digest(judge.helper_identity()) for judge in self.plan.judges if judged},
             conditions={name: sorted(values) for name, values in ledger.conditions.items()}
-            | {name: [value] for name, value in self.scored_under[pair.dataset].items()},
+            | {name: [value] for name, value in self.scored_under[pair.dataset].items()}
+            | ({"source changed during the run": edited} if edited else {}),
             usage=dict(ledger.usage),
             metrics=scorer.totals(episodes),
             slices=scorer.slices(episodes),
             episodes=tuple(episodes),
         )
-        self.folder.save_result(result, packed)
+        if self.writes:
+            self.folder.save_result(result, packed)
+        else:
+            self.results[pair] = result
         if all(score.scored for episode in episodes for score in episode.scores.values()):
             self.complete.add(pair)
 
     def _record(self) -> None:
-        manifest = self.folder.manifest
-        manifest.shared_usage = self.services.usage()
+        manifest, folder, plan = self.folder.manifest, self.folder, self.plan
         if self.evaluate:
-            stored = (
-                ledger.episodes.keys() - dict(p.episodes())
-                for p, ledger in self.ledgers.items()
-                if not p.added
-            )
-            if left_out := sum(map(len, stored)):
+            ours = {pair: ledger.episodes for pair, ledger in self.ledgers.items() if not pair.added}
+            if left_out := sum(len(stored.keys() - dict(pair.episodes())) for pair, stored in ours.items()):
                 log.warning(
-                    "%d stored episodes are left out: repeat the run's --limit and --repeats to score them",
-                    left_out,
+                    "%d stored episodes are left out. To score them all: medcta run %s --mode eval",
+                    *(left_out, folder.path),
                 )
-            for dataset in self.plan.datasets:
-                self.folder.save_dataset(
-                    dataset.info(max(p.repeats for p in self.plan.pairs if p.dataset is dataset))
-                )
-            manifest.scored = [pair.names for pair in self.plan.pairs]
-            manifest.baselines = [pair.names for pair in self.ledgers if pair.added and pair in self.complete]
-        self.folder.save_manifest()
-
-
-def _dump(episode: Any) -> dict[str, Any]:
-    return dict(episode.model_dump(mode="json"))
+            for info in self.infos():
+                folder.save_dataset(info)
+            kept = [names for names in manifest.pairs if names[1] in plan.kept and folder.has_result(*names)]
+            manifest.scored = [*(pair.names for pair in plan.pairs), *kept]
+            manifest.baselines = [
+                *(pair.names for pair in self.ledgers if pair.added and pair in self.complete),
+                *(names for names in manifest.baselines if names[1] in {dataset for _, dataset in kept}),
+            ]
+        folder.save_manifest()
 
 
 def _first(error: BaseException) -> BaseException:

@@ -56,7 +56,7 @@ class Allotment:
 def unplayed(plan: Plan, run: RunFolder | None) -> set[Item]:
     items: set[Item] = set()
     for pair in plan.pairs:
-        if pair.recorded is None:
+        if pair.plays:
             played = run.predictions(*pair.names).episodes if run else {}
             items |= {Item(*pair.names, task.id) for key, task in pair.episodes() if key not in played}
     return items

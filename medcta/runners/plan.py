@@ -1,7 +1,8 @@
 """What a run is to do: models x datasets x tasks x repeats, checked and ready."""
 
+import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,28 @@ from medcta.errors import InputError
 from medcta.files import digest
 from medcta.llms.scripted import BaselineModel
 from medcta.llms.spec import ModelSpec
-from medcta.settings import naming, refuse_unknown
+from medcta.runners.slurm_settings import SlurmSettings
+from medcta.settings import naming, refuse_unknown, scrub
 from medcta.settings.recorded import stable_dump
 from medcta.store.ledger import Key
+from medcta.store.manifest import Manifest
 from medcta.store.results import DatasetInfo, TaskInfo
 from medcta.store.run import RUN_NAME, RunFolder
-from medcta.types import Episode, Task
+from medcta.types import Episode, Task, TaskView
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     benchmark: Benchmark[Any, Any]
     tasks: Sequence[Task]
+    """The chosen ones."""
     data_hash: str
     """Of every task, so that a run tried with --limit can go on without it."""
-    size: int
-    """How many tasks the data has, chosen or not."""
+    loaded: Sequence[Task]
+    eligible: Sequence[Task]
+    """The loaded tasks that the benchmark can use with its settings."""
 
     @staticmethod
     def load(benchmark: Benchmark[Any, Any]) -> "Dataset":
@@ -36,11 +43,22 @@ class Dataset:
         if repeated := [name for name, count in Counter(task.id for task in loaded).items() if count > 1]:
             raise InputError(f"{benchmark.path}: more than one task has the id {repeated[0]!r}")
         data_hash = digest({task.id: digest(stable_dump(task, exclude={"slices"})) for task in loaded})
-        return Dataset(benchmark, benchmark.select(loaded)[: benchmark.limit], data_hash, len(loaded))
+        eligible = benchmark.select(loaded)
+        return Dataset(benchmark, eligible[: benchmark.limit], data_hash, loaded, eligible)
 
     @property
     def name(self) -> str:
         return self.benchmark.abbr
+
+    def among(self, ids: Collection[str]) -> list[Task]:
+        wanted, ordered = set(ids), {task.id: task for task in (*self.eligible, *self.loaded)}
+        return [task for task in ordered.values() if task.id in wanted]
+
+    def held_ids(self, manifest: Manifest) -> list[str] | None:
+        """The tasks that earlier commands chose, or None if this dataset is new to the run."""
+        if self.name in manifest.tasks or not (entry := manifest.entry("datasets", self.name)):
+            return manifest.tasks.get(self.name)
+        return [task.id for task in self.eligible[: entry.get("limit")]]  # format 1 kept only the limit
 
     def identity(self) -> dict[str, Any]:
         return {"data": self.data_hash, "settings": self.benchmark.identity()}
@@ -50,19 +68,20 @@ class Dataset:
         claimed = run.manifest.identities
         for name, value in conditions.items():
             claim, role = f"set-up of dataset {self.name}: {name}", self.benchmark.helpers.get(name)
-            ledgers = (run.predictions(model, self.name) for model in run.claimed("model"))
+            ledgers = (run.predictions(model, self.name) for model in run.manifest.names("model"))
             if role and claimed.get(claim, value) != value and not any(role in x.answered for x in ledgers):
                 del claimed[claim]
             run.claim(claim, value)
 
-    def info(self, repeats: int) -> DatasetInfo:
+    def info(self, repeats: int, version: str) -> DatasetInfo:
         benchmark, source = self.benchmark, self.benchmark.path
-        part = [f"only {len(self.tasks)} of the {self.size} tasks"] if len(self.tasks) < self.size else []
+        size = len(self.loaded)
+        part = [f"only {len(self.tasks)} of the {size} tasks"] if len(self.tasks) < size else []
         return DatasetInfo(
             name=self.name,
             benchmark=type(benchmark).__name__,
             mode=str(getattr(benchmark, "mode", "gen")),
-            version=digest(self.identity())[:6],
+            version=version,
             data_hash=self.data_hash,
             source=source
             if source is None or source == "sample"
@@ -71,8 +90,15 @@ class Dataset:
             metrics=tuple(benchmark.metrics()),
             notes=(*benchmark.notes(self.tasks), *part),
             published=benchmark.published(self.tasks),
-            tasks=tuple(TaskInfo(id=t.id, slices=t.slices, view=benchmark.view_task(t)) for t in self.tasks),
+            tasks=tuple(TaskInfo(id=t.id, slices=t.slices, view=self._view(t)) for t in self.tasks),
         )
+
+    def _view(self, task: Task) -> TaskView:
+        try:
+            return TaskView.model_validate(self.benchmark.view_task(task))
+        except Exception as error:  # a view only shows a task, and everything is paid for by now
+            log.error("view_task failed", exc_info=error)
+            return TaskView(question=scrub(f"Not shown: view_task failed: {error}"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +112,12 @@ class Pair:
     """Whether this is a baseline that the engine added."""
     recorded: Mapping[str, Episode] | None = None
     """Episodes made elsewhere, by task id."""
+    held: bool = False
+    """Whether the run holds this pair and the command does not name it. It is scored, and not played."""
+
+    @property
+    def plays(self) -> bool:
+        return self.recorded is None and not self.held
 
     @property
     def names(self) -> tuple[str, str]:
@@ -109,8 +141,11 @@ class Plan:
     model_limits: Mapping[str, int] = field(default_factory=dict)
     dataset_limits: Mapping[str, int] = field(default_factory=dict)
     """Episodes at once, by name."""
-    config: Mapping[str, Any] = field(default_factory=dict)
-    """The resolved config, without secrets."""
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    kept: Collection[str] = ()
+    """The run's datasets that cannot be scored again now. Their stored results stay in the tables."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The config's other top-level keys, to be saved with the run."""
 
     @property
     def datasets(self) -> list[Dataset]:
@@ -118,7 +153,8 @@ class Plan:
 
     @property
     def models(self) -> list[ModelSpec]:
-        return list({pair.model.abbr: pair.model for pair in self.pairs}.values())
+        """Those that the command names."""
+        return list({pair.model.abbr: pair.model for pair in self.pairs if not pair.held}.values())
 
     def added_baselines(self) -> list[Pair]:
         return [
@@ -128,29 +164,27 @@ class Plan:
             if self.baselines and baseline.role
         ]
 
-    def check(self, *, infer: bool, evaluate: bool) -> None:
-        """Refuse what would fail later, while nothing has been paid for."""
+    def check(self, *, infer: bool, evaluate: bool, known_judges: Collection[str] = ()) -> None:
+        """Refuse what would fail later, while nothing has been paid for.
+
+        The verdicts of `known_judges` may all be stored, so scoring alone does not ask for their keys.
+        """
         callers = [("model", model) for model in self.models if infer and model.is_live]
         for role, spec in callers + [("judge", judge) for judge in self.judges if evaluate]:
             with naming(f"{role} {spec.abbr}"):
-                spec.check()
-                if self.budget is not None and spec.price is None:
+                if infer or spec.abbr not in known_judges:
+                    spec.check()
+                if self.budget is not None and spec.rates is None:
                     raise ValueError(
                         "a budget needs its price=dict(input=..., output=...), per million tokens"
                     )
         for dataset in self.datasets:
-            models = [p.model for p in self.pairs if p.dataset is dataset and p.recorded is None]
+            models = [p.model for p in self.pairs if p.dataset is dataset and p.plays]
             scripts = [m.provider.path for m in models if isinstance(m.provider, BaselineModel)]
             with naming(f"dataset {dataset.name}"):
                 refuse_unknown(scripts, dataset.benchmark.baselines(), "baseline")
                 if infer and models:
                     dataset.benchmark.check(dataset.tasks, models, self.judges)
-
-    def claim(self, run: RunFolder) -> None:
-        for model in self.models:
-            run.claim(f"model {model.abbr}", model.identity())
-        for dataset in self.datasets:
-            run.claim(f"dataset {dataset.name}", dataset.identity())
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ def preview(plan: Plan, run: RunFolder | None, *, infer: bool, evaluate: bool) -
     for pair in plan.pairs:
         benchmark, episodes = pair.dataset.benchmark, pair.episodes()
         done = run.predictions(*pair.names).episodes if run else {}
-        left = [task for key, task in episodes if infer and key not in done and pair.recorded is None]
+        left = [task for key, task in episodes if infer and key not in done and pair.plays]
         asked.append(_sum(benchmark.requests(task, pair.model) for task in left if pair.model.is_live))
         judged.append(_sum(benchmark.judge_requests(t) for _, t in episodes for _ in plan.judges if evaluate))
         endpoint = pair.model.address if pair.model.is_live else "none"

@@ -39,6 +39,9 @@ class Scorer:
         self._declared = {metric.name for metric in declared}
         self._judges = judges if any(metric.judged for metric in declared) else ()
         self._metrics = [metric for metric in declared if self._judges or not metric.judged]
+        shares = [m for m in self._metrics if m.kind == "share" and m.better == "higher"]
+        self.leading = next(iter([m.name for m in shares if m.headline] + [m.name for m in shares]), None)
+        """The metric that the progress bar shows."""
         self._view_failed = False
 
     def unscored(self, key: Key, reason: str) -> Packed:

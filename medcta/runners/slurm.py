@@ -3,6 +3,7 @@
 What is left to do is always read from the run folder, never from what Slurm says of a job.
 """
 
+import asyncio
 import contextlib
 import logging
 import shutil
@@ -17,7 +18,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from medcta.errors import InputError, Outage
-from medcta.runners.local import prepare, run_local, unjudged
+from medcta.runners.local import prepare, run_local, unjudged, unwatched
 from medcta.runners.partition import Item, Part, allot, jobs_at_once, partition, unplayed
 from medcta.runners.plan import Plan
 from medcta.runners.slurm_job import Job, PlanLoader, Status, judges_digest
@@ -75,16 +76,16 @@ def preview_jobs(
     return "\n\n".join(sections)
 
 
-def run_slurm(
+async def run_slurm(
     plan: Plan, run: RunFolder, settings: SlurmSettings, load: PlanLoader, *, infer: bool, evaluate: bool
 ) -> Counter[str]:
     """Like `run_local`, with every request sent by a job."""
-    driver = _Driver(plan, run, settings, load, prepare(plan, run, infer=infer, evaluate=evaluate))
+    driver = _Driver(plan, run, settings, load, await prepare(plan, run, infer=infer, evaluate=evaluate))
     if infer:
-        driver.record_failures(driver.finish("infer"))
-    reasons = Counter(driver.finish("eval").values() if evaluate else ())
+        driver.record_failures(await driver.finish("infer"))
+    reasons = Counter((await driver.finish("eval")).values() if evaluate else ())
     offline = "; ".join(reason for reason, _ in reasons.most_common(3)) or "no Slurm job has judged it"
-    return run_local(plan, run, infer=infer, evaluate=evaluate, offline=offline, watch=_unwatched)
+    return await run_local(plan, run, infer=infer, evaluate=evaluate, offline=offline, watch=unwatched)
 
 
 @dataclass
@@ -121,15 +122,17 @@ class _Driver:
     load: PlanLoader
     spent: float
 
-    def finish(self, stage: Stage) -> dict[Item, str]:
+    async def finish(self, stage: Stage) -> dict[Item, str]:
         """Submit arrays until no work is worth another. Returns what was given up, and why."""
         given_up: dict[Item, str] = {}
         failures: Counter[Item] = Counter()
-        work = self._left(stage)
+        work = await self._left(stage)
         while work and (self.plan.budget is None or self.spent < self.plan.budget):
-            jobs = self._run_array(stage, partition(self.plan, work, stage, self.settings.max_task_size))
+            jobs = await self._run_array(
+                stage, partition(self.plan, work, stage, self.settings.max_task_size)
+            )
             self.spent += sum(job.status.spent for job in jobs)
-            work &= self._left(stage)
+            work &= await self._left(stage)
             for job in jobs:
                 items, status = job.part.items & work, job.status
                 if not items or (status.finished and status.over_budget and status.spent > 0):
@@ -155,13 +158,13 @@ class _Driver:
                     if key not in ledger.episodes and (reason := reasons.get(Item(*pair.names, task.id))):
                         ledger.add_failure(key, reason)
 
-    def _left(self, stage: Stage) -> set[Item]:
+    async def _left(self, stage: Stage) -> set[Item]:
         if stage == "infer":
             return unplayed(self.plan, self.run)
-        found = unjudged(self.plan, self.run, _unwatched)
+        found = await unjudged(self.plan, self.run)
         return {Item(*names, task) for names, tasks in found.items() for task in tasks}
 
-    def _run_array(self, stage: Stage, parts: Sequence[Part]) -> list[_Submitted]:
+    async def _run_array(self, stage: Stage, parts: Sequence[Part]) -> list[_Submitted]:
         at_once, judges = jobs_at_once(self.plan, parts, stage, self.settings), judges_digest(self.plan)
         array = JobArray.open(self.run, stage)
         jobs = [
@@ -173,7 +176,7 @@ class _Driver:
             what = f"{_jobs(len(ids))} as Slurm job {ids[0].partition('_')[0]}, {at_once} at once"
             log.info("%s: submitted %s; logs are in %s", stage, what, array.folder)
             submitted = [_Submitted(*fields) for fields in zip(ids, jobs, parts, strict=True)]
-            _wait(array, submitted, self.spent)
+            await _wait(array, submitted, self.spent)
         except BaseException:
             array.cancel(wait=1)
             raise
@@ -181,14 +184,14 @@ class _Driver:
         return submitted
 
 
-def _wait(array: JobArray, jobs: Sequence[_Submitted], spent: float) -> None:
+async def _wait(array: JobArray, jobs: Sequence[_Submitted], spent: float) -> None:
     started = asked = answered = time.monotonic()
     total, interval = sum(job.part.episodes for job in jobs), 0 if sys.stderr.isatty() else 15
     with tqdm(
         total=total, desc=jobs[0].job.stage, unit="task", dynamic_ncols=True, mininterval=interval, miniters=0
     ) as bar:
         while active := [job for job in jobs if not job.over]:
-            time.sleep(_TICK)
+            await asyncio.sleep(_TICK)
             # The controller serves a whole cluster, so a long run asks it less and less often.
             if (now := time.monotonic()) - asked >= min(1 + (now - started) / 20, _MAX_QUEUE_INTERVAL):
                 try:
@@ -230,10 +233,6 @@ def _label(job: _Submitted) -> str:
         return "finished" if job.status.finished and not job.status.error else "failed"
     ordinary = job.state != "PENDING" or job.waiting_for in ("", "None", "JobArrayTaskLimit")
     return job.state.lower() if ordinary else f"pending ({job.waiting_for})"
-
-
-async def _unwatched(*_: object) -> None:
-    """The driver's own passes are short, and a second bar would read as work done twice."""
 
 
 def _stages(infer: bool, evaluate: bool) -> list[Stage]:

@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from medcta.errors import InputError, StoreError
 from medcta.files import digest, write_atomic
 from medcta.llms.client import Endpoints
+from medcta.runners.identity import claim
 from medcta.runners.local import run_local
 from medcta.runners.partition import Allotment
 from medcta.runners.plan import Plan
@@ -86,7 +87,7 @@ class Job:
     def _work(self, plan: Plan, status: Status) -> Counter[str]:
         run, shard, infer = RunFolder(self.run), self.allotment.shard, self.stage == "infer"
         plan.check(infer=infer, evaluate=not infer)
-        plan.claim(run)
+        claim(plan, run, infer=infer)
         if judges_digest(plan) != self.judges:
             raise InputError("the config's judge has changed since the job was submitted")
         plan = replace(
@@ -98,7 +99,7 @@ class Job:
             status.over_budget = plan.budget is not None and endpoints.spent >= plan.budget
             self._report(status)
 
-        async def watch(total: int, counts: Counter[str], endpoints: Endpoints) -> None:
+        async def watch(total: int, counts: Counter[str], endpoints: Endpoints, _: object) -> None:
             log.info("%s: %d episodes of %s", self.stage, total, ", ".join(map("/".join, shard.tasks)))
             try:
                 while self.array.permit.exists():
@@ -108,7 +109,7 @@ class Job:
             finally:
                 note(counts, endpoints)
 
-        undone = run_local(plan, run, infer=infer, evaluate=not infer, shard=shard, watch=watch)
+        undone = asyncio.run(run_local(plan, run, infer=infer, evaluate=not infer, shard=shard, watch=watch))
         for reason, count in undone.items():
             log.warning("%d x %s", count, reason)
         return undone

@@ -9,13 +9,30 @@ from pydantic import SecretStr
 from medcta.files import storable
 
 SECRET_NAME = re.compile(r"(^|[_-])(api)?(keys?|token|secret|password|authorization|auth|headers)$", re.I)
-
-
+# A name such as `question_key` or `eos_token` may be a setting. Its value decides, unless it is one of these.
+_MAYBE_SETTING = re.compile(r".+_(keys?|token)", re.I)
+_CREDENTIAL = re.compile(
+    r"(^|_)(api|access|secret|private|auth|bearer|session|refresh|client|service|subscription|licen[cs]e|app"
+    r"|account|master|admin|signing|encryption|gateway|proxy|openai|azure|anthropic|gemini|google|hf|serper)_",
+    re.I,
+)
+_FIELD_NAME = re.compile(
+    r"[A-Za-z]{1,14}\d{0,2}([_. ][A-Za-z]{1,14}\d{0,2}|[_. ]\d{1,2}){0,4}|[<\[]\S{1,30}[>\]]"
+)
 _secrets: set[str] = set()
 
 
 def is_secret(name: Any, value: Any) -> bool:
-    return isinstance(value, SecretStr) or bool(SECRET_NAME.search(str(name)))
+    if isinstance(value, SecretStr):
+        return True
+    if not SECRET_NAME.search(name := str(name)):
+        return False
+    if not _MAYBE_SETTING.fullmatch(name) or _CREDENTIAL.search(name):
+        return True
+    return not all(
+        item is None or isinstance(item, bool) or _FIELD_NAME.fullmatch(str(item)) or len(str(item)) <= 3
+        for item in (value if isinstance(value, list | tuple) else [value])
+    )
 
 
 def hide_secrets(settings: Mapping[str, Any], *, every: bool = False) -> None:
@@ -30,7 +47,7 @@ def hide_secrets(settings: Mapping[str, Any], *, every: bool = False) -> None:
 
 def scrub(text: str) -> str:
     """Text from a server or an exception, made fit for a file or a log."""
-    for secret in _secrets:
+    for secret in tuple(_secrets):  # a run in another thread may add one
         text = text.replace(secret, "[hidden]")
     return storable(text)
 

@@ -45,7 +45,8 @@ def dump_request(request: Request, images: Path) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if value is not None}
 
 
-def load_request(stored: dict[str, Any], images: Path) -> Request:
+def load_request(stored: dict[str, Any], images: Path | None) -> Request:
+    """Without the folder of `images`, each is an empty placeholder."""
     messages = tuple(_load_message(message, images) for message in stored["messages"])
     functions = tuple(map(Function.model_validate, json.loads(stored["functions"])))
     fields: dict[str, Any] = {**stored, "messages": messages, "functions": functions}
@@ -60,10 +61,12 @@ def _dump_message(message: Message, images: Path) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if value or name == "content"}
 
 
-def _load_message(stored: dict[str, Any], images: Path) -> Message:
-    files = (images / Path(name).name for name in stored.get("images", ()))
+def _load_message(stored: dict[str, Any], images: Path | None) -> Message:
+    files = map(Path, stored.get("images", ()))
     fields: dict[str, Any] = stored | {
-        "images": tuple(Image(read_bytes(path), f"image/{path.suffix[1:]}") for path in files),
+        "images": tuple(
+            Image(read_bytes(images / f.name) if images else b"", f"image/{f.suffix[1:]}") for f in files
+        ),
         "calls": tuple(map(FunctionCall.model_validate, stored.get("calls", ()))),
     }
     return Message(**fields)

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import filelock
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from medcta import __version__
 from medcta.errors import InputError
@@ -20,31 +21,19 @@ from medcta.files import read_bytes, read_json, write_atomic
 from medcta.settings import naming
 from medcta.store.journal import Journal, file_name, storing
 from medcta.store.ledger import Ledger
+from medcta.store.manifest import FORMAT_VERSION, Manifest
+from medcta.store.migration import from_format_1
 from medcta.store.result_files import Packed, read_episodes, read_result, result_lines
 from medcta.store.results import DatasetInfo, EpisodeResult, Result
 from medcta.store.texts import Texts
-from medcta.store.usage import Usage
 
-FORMAT_VERSION = 2
+log = logging.getLogger(__name__)
+
 RUN_NAME = "%Y%m%d_%H%M%S"
 _TIMESTAMPED = re.compile(r"(\d{8}_\d{6}|\d{4}(-\d\d){5})$")
+_SPARE = "logs/run.json.spare"
+"""A second copy of run.json, since a crash of the machine can leave a new file empty."""
 M = TypeVar("M", bound=BaseModel)
-
-
-class Manifest(BaseModel):
-    """`run.json`."""
-
-    format_version: int
-    package_version: str
-    commands: list[str] = Field(default_factory=list)
-    """Each command that has worked on the run."""
-    identities: dict[str, Any] = Field(default_factory=dict)
-    """The settings, data hashes and prompts behind the stored replies. A resume must match them."""
-    scored: list[tuple[str, str]] = Field(default_factory=list)
-    """The (model, dataset) results of the latest scoring, in order."""
-    baselines: list[tuple[str, str]] = Field(default_factory=list)
-    shared_usage: dict[str, Usage] = Field(default_factory=dict)
-    """Of the models that serve all others, such as "judge gpt-5.4"."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +95,7 @@ class RunFolder:
         lock = filelock.FileLock(self.path / ".lock")
         with storing(self.path):
             try:
-                lock.acquire(blocking=False)
+                lock.acquire(timeout=0.3)  # `in_use` holds it for a moment
             except filelock.Timeout:
                 raise InputError(f"{self.path} is in use by another medcta command") from None
         try:
@@ -114,6 +103,16 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    @property
+    def in_use(self) -> bool:
+        try:
+            if (self.path / ".lock").exists():
+                with filelock.FileLock(self.path / ".lock", blocking=False):
+                    pass
+        except OSError as error:  # a folder that cannot be written is not in use
+            return isinstance(error, filelock.Timeout)
+        return False
 
     def claim(self, name: str, identity: Any) -> None:
         """Bind a name to the settings behind its replies, or refuse with the difference."""
@@ -124,13 +123,9 @@ class RunFolder:
             raise InputError(
                 f"{self.path} was run with a different {name} (- then, + now):\n  "
                 + "\n  ".join(changed[:20])
-                + f"\nIt was started by: {next(iter(self.manifest.commands), 'a program')}"
+                + f"\nIt was started by: {self.manifest.started_by}"
                 + "\nRestore the setting, give this one another abbr, or start a new run without --reuse."
             )
-
-    def claimed(self, kind: str) -> list[str]:
-        """The names of the run's models, or of its datasets."""
-        return [key.partition(" ")[2] for key in self.manifest.identities if key.startswith(f"{kind} ")]
 
     def predictions(self, model: str, dataset: str, *, baseline: bool = False) -> Ledger:
         return Ledger(self.journal(model, dataset, baseline=baseline), self.images)
@@ -148,8 +143,13 @@ class RunFolder:
     def cache_names(self) -> list[str]:
         return sorted({unquote(path.stem.partition("@")[0]) for path in self.path.glob("cache/*.jsonl")})
 
+    def has_result(self, model: str, dataset: str) -> bool:
+        paths = self._result_path(model, dataset, False), self._dataset_path(dataset)
+        return all((self.path / path).is_file() for path in paths)
+
     def save_manifest(self) -> None:
-        self.write("run.json", self.manifest.model_dump_json(indent=1))
+        for name in ("run.json", _SPARE):
+            self.write(name, self.manifest.model_dump_json(indent=1))
 
     def save_dataset(self, info: DatasetInfo) -> None:
         self.write(self._dataset_path(info.name), info.model_dump_json())
@@ -166,7 +166,7 @@ class RunFolder:
     def load(self) -> ScoredRun:
         scored, baselines = self.manifest.scored, self.manifest.baselines
         if not scored:
-            raise InputError(f"{self.path} is not scored yet: run its command with --mode eval --reuse")
+            raise InputError(f"{self.path} is not scored yet: use `medcta run {self.path} --mode eval`")
         names = dict.fromkeys(dataset for _, dataset in scored)
         return ScoredRun(
             self.path,
@@ -178,9 +178,11 @@ class RunFolder:
 
     def episodes(self, result: Result) -> Iterator[EpisodeResult]:
         """A result's episodes one by one, with the entries and details that `load` leaves out."""
-        names, baseline = (result.model, result.dataset), result.role in ("floor", "ceiling")
-        texts = Texts.of(self.journal(*names, baseline=baseline))
-        return read_episodes(self.path / self._result_path(*names, baseline), texts)
+        return self.episodes_of(result.model, result.dataset, baseline=result.role in ("floor", "ceiling"))
+
+    def episodes_of(self, model: str, dataset: str, *, baseline: bool = False) -> Iterator[EpisodeResult]:
+        texts = Texts.of(self.journal(model, dataset, baseline=baseline))
+        return read_episodes(self.path / self._result_path(model, dataset, baseline), texts)
 
     def _root(self, baseline: bool) -> Path:
         return self.path / "baselines" if baseline else self.path
@@ -201,14 +203,29 @@ class RunFolder:
     def _read_manifest(self) -> Manifest:
         if not (path := self.path / "run.json").is_file():
             raise InputError(f"{self.path} is not a run folder: it has no run.json")
-        stored = read_json(path)
+        try:
+            stored = read_json(path)
+        except InputError as error:
+            stored = self._read_spare(error)
         with naming(str(path)):
             version = stored.get("format_version") if isinstance(stored, dict) else None
             if isinstance(version, int) and version > FORMAT_VERSION:
                 raise ValueError(
                     f"format {version} is newer than this release's {FORMAT_VERSION}; upgrade medcta"
                 )
-            return Manifest.model_validate(stored)
+            manifest = Manifest.model_validate(stored)
+        return from_format_1(manifest, self.path) if version == 1 else manifest
+
+    def _read_spare(self, damage: InputError) -> Any:
+        try:
+            spare = read_json(self.path / _SPARE)
+        except InputError:
+            raise InputError(
+                f"{damage}. The stored replies are intact. Delete that file, and repeat the command that "
+                f"started the run with --reuse {self.path.name}; its settings cannot be checked then"
+            ) from damage
+        log.warning("%s. Its spare copy is used", damage)
+        return spare
 
 
 def _lines(value: Any, path: str = "") -> list[str]:

@@ -184,7 +184,7 @@ def test_scoring_what_was_not_played_says_so(medcta, serve):
         "run", "config.py", "--mode", "eval", "--reuse", "--model", "openai/x", "--base-url", server.url
     )
     assert (other.status, "no replies of model x" in other.err) == (2, True)
-    assert medcta("run", "config.py", "--mode", "eval", "--reuse").status == 1
+    assert medcta("run", "config.py", "--mode", "eval", "--reuse").status == 0
     assert (summary()["m"][STEP, "coverage"], len(server.requests)) == ("2/3", 6)
 
 
@@ -232,7 +232,8 @@ def test_a_finished_run_stays_scored_and_says_when_scoring_leaves_episodes_out(m
     for flags in ([], ["--reuse", "--mode=infer"], ["--reuse", "--mode=viz"]):
         done = medcta("run", config, "--repeats=2", *flags)
         assert done.status == 0 and "left out" not in done.err
-    assert "3 stored episodes are left out" in medcta("run", config, "--mode=eval").err
+    assert "left out" not in medcta("run", config, "--mode=eval").err
+    assert "3 stored episodes are left out" in medcta("run", config, "--mode=eval", "--repeats=1").err
 
 
 def test_a_bare_reuse_does_not_take_another_configs_run(medcta):
@@ -241,4 +242,4 @@ def test_a_bare_reuse_does_not_take_another_configs_run(medcta):
     refused = medcta("run", "eval_medcta_e2e", *flags, "--tool-server=replay", "--reuse")
     assert refused.status == 2 and "is of medcta_step" in refused.err
     added = medcta("run", "eval_medcta_step", "--model=baseline/blind", *flags[1:], "--reuse")
-    assert added.status == 0 and "also holds nothing" in added.err
+    assert added.status == 0 and list(summary()) == ["nothing", "blind"]

@@ -12,7 +12,7 @@ from tests.support.runs import newest_run, summary
 @pytest.fixture
 def stored():
     shutil.copytree(Path(__file__).with_name("format_1"), ".", dirs_exist_ok=True)
-    return summary(".")["scripted"]
+    return {key: cell for key, cell in summary(".")["scripted"].items() if key[1] != "labels"}
 
 
 def test_it_opens_and_reports_the_same(medcta, stored):

@@ -1,0 +1,207 @@
+"""A run's whole life: find it, plan it, play and score it, and report it. Nothing here prints."""
+
+import contextlib
+import functools
+import logging
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from medcta.api.options import Options
+from medcta.config.flags import Flags
+from medcta.config.load import Source, read_source
+from medcta.config.overrides import holds_secret
+from medcta.config.planning import load_plan
+from medcta.errors import InputError
+from medcta.logs import logging_to_file
+from medcta.parallel import in_thread
+from medcta.report import write_reports
+from medcta.report.records import load_run, load_summary
+from medcta.runners.identity import claim
+from medcta.runners.local import run_local, unwatched
+from medcta.runners.plan import Plan
+from medcta.runners.playing import check_open_files
+from medcta.runners.preview import preview
+from medcta.runners.progress import show_progress
+from medcta.runners.saved_config import config_text, remember
+from medcta.runners.slurm import check_slurm, preview_jobs, run_slurm
+from medcta.runners.slurm_queue import stop_orphans
+from medcta.store.run import RunFolder, find_run
+
+if TYPE_CHECKING:
+    import pandas
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `medcta.run` returns. It can be given wherever a run's folder is asked for."""
+
+    path: Path
+    """The run's folder. After a dry run that continues none, it is the folder that would hold the run."""
+    complete: bool
+    text: str = field(default="", repr=False)
+    """What the command prints: the summary, or a dry run's plan."""
+    unscored: Counter[str] = field(default_factory=Counter, repr=False)
+    """How many episodes are unscored, by reason."""
+
+    @functools.cached_property
+    def summary(self) -> "pandas.DataFrame":
+        return load_summary(self.path)
+
+    @functools.cached_property
+    def scores(self) -> "pandas.DataFrame":
+        return load_run(self.path)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A command that has been checked, and can start."""
+
+    plan: Plan
+    flags: Flags
+    reused: RunFolder | None
+    infer: bool
+    evaluate: bool
+
+
+async def carry_out(options: Options, on_start: Callable[[Path], None] = lambda _: None) -> Run:
+    """`on_start` is told the run's folder before any request is sent. Work that blocks gets a thread."""
+    job = await in_thread(lambda: _prepare(options))
+    if isinstance(job, Run):
+        return job
+    plan, stages = job.plan, {"infer": job.infer, "evaluate": job.evaluate}
+    run = job.reused or RunFolder.create(plan.work_dir, plan.run_name)
+    try:
+        with _working_on(run, job, options.command):
+            on_start(run.path)
+            if options.slurm is None:
+                watch = show_progress if options.progress else unwatched
+                undone = await run_local(plan, run, infer=job.infer, evaluate=job.evaluate, watch=watch)
+            else:
+                load = functools.partial(
+                    _plan_in_job, _for_jobs(job, run), run.path.absolute(), job.infer, options.debug
+                )
+                undone = await run_slurm(plan, run, plan.slurm, load, **stages)
+            reported = await in_thread(lambda: _report(run)) if job.evaluate else Run(run.path, True)
+    except InputError:
+        if not job.reused and not (run.path / "predictions").exists():
+            shutil.rmtree(run.path)  # or it would be the newest run, with nothing in it
+        raise
+    if not undone and not reported.complete:
+        log.warning("other models of this run are incomplete. To finish them: medcta run %s", run.path)
+    return replace(reported, complete=not undone, unscored=undone)
+
+
+def _prepare(options: Options) -> _Job | Run:
+    """Check all that can be checked. A command that sends nothing ends here."""
+    source = read_source(options.flags)
+    reused, flags = _find(options, source)
+    if reused and options.mode == "viz":
+        with reused.held():
+            return _report(reused)
+    infer, evaluate = options.mode != "eval" or bool(flags.episodes_from), options.mode != "infer"
+    plan = load_plan(flags, source, reused, plays=infer)
+    judges = [judge["abbr"] for judge in reused.manifest.config.get("judge", ())] if reused else []
+    plan.check(infer=infer, evaluate=evaluate, known_judges=judges)
+    if reused and infer and options.reuse == "latest" and not source.run:
+        _check_related(plan, reused)
+    if options.slurm is None:
+        check_open_files(plan)
+    else:
+        plan = replace(plan, slurm=plan.slurm.model_copy(update=options.slurm))
+        _check_for_jobs(flags)
+        check_slurm(plan, plan.slurm, infer=infer, evaluate=evaluate, dry_run=options.dry_run)
+    if not options.dry_run:
+        return _Job(plan, flags, reused, infer, evaluate)
+    if reused:
+        claim(plan, reused, infer=infer)
+    text = preview(plan, reused, infer=infer, evaluate=evaluate)
+    if options.slurm is not None:
+        text += f"\n\n{preview_jobs(plan, reused, plan.slurm, infer=infer, evaluate=evaluate)}"
+    return Run(reused.path if reused else plan.work_dir, False, text)
+
+
+def _find(options: Options, source: Source) -> tuple[RunFolder | None, Flags]:
+    """The run to continue, if any. Another program's run folder is only read, as the source of replies."""
+    flags = options.flags
+    # Scoring needs replies, so without --reuse it can only mean the newest run.
+    needs_run = options.mode == "viz" or (options.mode == "eval" and not flags.episodes_from)
+    if source.run or not (options.reuse or needs_run):
+        return source.run, flags
+    found = find_run(source.work_dir(flags), options.reuse or "latest")
+    if (found / "run.json").exists():
+        return RunFolder(found), flags
+    if any(found.glob("predictions/*/*.jsonl")) and not options.dry_run:  # its damaged run.json was deleted
+        return RunFolder.at(found), flags
+    if not any(found.glob("predictions/*/*.json")):
+        return RunFolder(found), flags
+    if options.mode in ("all", "infer"):
+        raise InputError(f"{found} is another program's run: it can be scored (--mode eval), not continued")
+    beside = found.with_name(f"{found.name}_medcta")  # where scoring again finds the verdicts
+    ours = RunFolder.at(beside) if beside.exists() or not options.dry_run else None
+    return ours, replace(flags, episodes_from=str(found))
+
+
+def _check_related(plan: Plan, run: RunFolder) -> None:
+    """Configs share a work folder, so the newest run may be another's, and all would be paid for again."""
+    held = run.manifest.names("dataset")
+    if held and not any(pair.dataset.name in held for pair in plan.pairs if not pair.held):
+        raise InputError(
+            f"--reuse: the newest run, {run.path}, is of {', '.join(held)}. Name the run that you mean, "
+            "or this one to add to it: --reuse TIMESTAMP"
+        )
+
+
+@contextlib.contextmanager
+def _working_on(run: RunFolder, job: _Job, command: str) -> Iterator[None]:
+    """Hold the run for one command, and leave a record of it."""
+    with run.held():
+        claim(job.plan, run, infer=job.infer)
+        remember(job.plan, run.manifest, infer=job.infer)
+        run.manifest.commands.append(command)
+        stamp = f"{time.strftime('%Y%m%d_%H%M%S')}_{len(run.manifest.commands)}"
+        with logging_to_file(run.path / "logs" / f"{stamp}.log"):
+            run.write(f"configs/{stamp}.py", config_text(job.plan, run.manifest))
+            stop_orphans(run)
+            yield
+
+
+def _report(run: RunFolder) -> Run:
+    scored = run.load()
+    scores = (s for result in scored.results for episode in result.episodes for s in episode.scores.values())
+    return Run(run.path, all(score.scored for score in scores), write_reports(scored, run))
+
+
+def _check_for_jobs(flags: Flags) -> None:
+    given = [*flags.overrides, *flags.top_level.items(), ("", flags.config)]
+    entries = (entry for entry in (*flags.models, *flags.judges, *flags.dataset_keys.values()))
+    if any(holds_secret(key, value) for key, value in [*given, *(("", entry) for entry in entries)]):
+        raise InputError(
+            "--slurm: a key given with --set or from Python would have to be written down for the jobs. "
+            "Put it in a config file, or in the environment and name the variable with key_env"
+        )
+
+
+def _for_jobs(job: _Job, run: RunFolder) -> Flags:
+    """A dict may hold objects that cannot be sent to a job, which then reads the run's saved config."""
+    if isinstance(job.flags.config, str):
+        return job.flags
+    repeats = {key: value for key, value in job.flags.top_level.items() if key == "repeats"}
+    return Flags(str(run.path.absolute()), top_level=repeats, selection=job.flags.selection)
+
+
+@contextlib.contextmanager
+def _plan_in_job(flags: Flags, run: Path, plays: bool, debug: bool, log_file: Path) -> Iterator[Plan]:
+    """A job reads the config for itself, so that no key has to be written down for it."""
+    logging.getLogger("medcta").setLevel(logging.DEBUG if debug else logging.INFO)
+    with logging_to_file(log_file):
+        yield load_plan(flags, run=RunFolder(run), plays=plays)

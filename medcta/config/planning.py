@@ -1,0 +1,183 @@
+"""From validated settings to a plan: reading the data, choosing tasks, and pairing models with datasets."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from medcta.benchmarks import Benchmark
+from medcta.config import stored
+from medcta.config.flags import Flags
+from medcta.config.load import Source, load_config, read_source
+from medcta.config.schema import RunConfig
+from medcta.errors import InputError
+from medcta.files import digest, read_bytes
+from medcta.llms.scripted import Recorded
+from medcta.llms.spec import ModelSpec
+from medcta.runners.plan import Dataset, Pair, Plan
+from medcta.runners.selection import check_patterns
+from medcta.settings import naming
+from medcta.settings.saving import as_entry
+from medcta.store.run import RUN_NAME, RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def load_plan(
+    flags: Flags, source: Source | None = None, run: RunFolder | None = None, *, plays: bool = True
+) -> Plan:
+    """What the command names, and beside it everything else that `run` holds, which is only scored."""
+    source = source or read_source(flags)
+    run = source.run or run
+    config = load_config(flags, source, run, plays=plays)
+    if flags.models and flags.episodes_from:
+        raise InputError("recorded replies are scored in place of models, so leave out --model")
+    if not config.models and not flags.episodes_from and not (run and run.manifest.pairs):
+        raise InputError(f"{flags.name} names no model: add --model openai/NAME --base-url URL")
+    benchmarks = _playable(config) if plays and not flags.episodes_from else config.datasets
+    named = [dataset for dataset in map(Dataset.load, benchmarks) if dataset.eligible]
+    if not named:
+        raise InputError(f"{flags.name}: the data has no task for any of its datasets")
+    if run and not plays:
+        named = _played(config, named, run)
+    others, kept = _other_datasets(run, named) if run else ([], [])
+    check_patterns(
+        flags.selection.patterns, dict.fromkeys(t.id for d in (*named, *others) for t in d.eligible)
+    )
+    named = [d for d in (_with_tasks(d, flags, config, run, plays=plays) for d in named) if d.tasks]
+    others = [d for d in (_with_tasks(d, flags, config, run, plays=False) for d in others) if d.tasks]
+    if not named:
+        raise InputError(_nothing_chosen(flags))
+
+    repeats = config.repeats
+    if run and "repeats" not in flags.top_level:
+        repeats = max(repeats if plays else 1, run.manifest.config.get("repeats", 1))
+    if flags.episodes_from:
+        pairs = _recorded_pairs(Path(flags.episodes_from).expanduser(), named)
+    else:
+        wanted = None if config.only_pairs is None else set(config.only_pairs)
+        pairs = [Pair(model, dataset, repeats) for model in config.models for dataset in named]
+        pairs = [pair for pair in pairs if wanted is None or pair.names in wanted]
+    if run:
+        pairs = _with_held(pairs, [*named, *others], run, repeats, plays=plays)
+    return Plan(
+        pairs=pairs,
+        work_dir=run.path.parent if run else Path(config.work_dir).expanduser(),
+        run_name=source.assigned.run_name if source.assigned else RUN_NAME,
+        judges=config.judge,
+        baselines=config.baselines,
+        budget=config.budget,
+        concurrency=flags.concurrency,
+        model_limits=config.episodes_at_once.agent,
+        dataset_limits=config.episodes_at_once.task,
+        slurm=config.slurm,
+        kept=kept,
+        settings={"work_dir": config.work_dir, "slurm": as_entry(config.slurm, [], type(config.slurm))},
+    )
+
+
+def _playable(config: RunConfig) -> list[Benchmark[Any, Any]]:
+    reasons = {b.abbr: reason for b in config.datasets if (reason := b.lacks(config.judge))}
+    if len(reasons) == len(config.datasets):
+        raise InputError("; ".join(f"{name} cannot be run: {reason}" for name, reason in reasons.items()))
+    for name, reason in reasons.items():
+        log.warning("%s is left out: %s", name, reason)
+    return [benchmark for benchmark in config.datasets if benchmark.abbr not in reasons]
+
+
+def _played(config: RunConfig, datasets: list[Dataset], run: RunFolder) -> list[Dataset]:
+    """For scoring: refuse a model or dataset that the run does not hold, unless it had to be left out."""
+    held = run.manifest.identities
+    datasets = [d for d in datasets if f"dataset {d.name}" in held or not d.benchmark.lacks(())] or datasets
+    for name in [*(f"model {m.abbr}" for m in config.models), *(f"dataset {d.name}" for d in datasets)]:
+        if name not in held:
+            raise InputError(
+                f"{run.path} has no replies of {name} to score. It was started by: {run.manifest.started_by}"
+            )
+    return datasets
+
+
+def _other_datasets(run: RunFolder, named: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
+    """The run's datasets that the command does not name, and the names of those that cannot be read now."""
+    found, unreadable = [], []
+    for name in run.manifest.names("dataset"):
+        if name not in {dataset.name for dataset in named}:
+            try:
+                dataset = Dataset.load(stored.saved_benchmark(run, name))
+                if dataset.data_hash != run.manifest.identities[f"dataset {name}"]["data"]:
+                    raise InputError("its data has changed")
+                found.append(dataset)
+            except InputError as error:
+                log.warning(
+                    "%s keeps the scores that it has, since it cannot be scored again: %s", name, error
+                )
+                unreadable.append(name)
+    return found, unreadable
+
+
+def _with_tasks(
+    dataset: Dataset, flags: Flags, config: RunConfig, run: RunFolder | None, *, plays: bool
+) -> Dataset:
+    """Flags choose the tasks. Without any, they are those of the config and those that the run holds."""
+    held = dataset.held_ids(run.manifest) if run else None
+    listed = config.only_tasks.get(dataset.name)
+    if listed and (unknown := set(listed) - {task.id for task in dataset.loaded}):
+        raise InputError(f"only_tasks: {dataset.name} has no task {min(unknown)!r}")
+    if held is not None and not plays:
+        tasks = flags.selection.apply(dataset.among(held), dataset.name, dataset.data_hash)
+    elif flags.selection:
+        tasks = flags.selection.apply(dataset.eligible, dataset.name, dataset.data_hash)
+    else:
+        tasks = dataset.among({*(listed or (task.id for task in dataset.tasks)), *(held or ())})
+    return replace(dataset, tasks=tasks)
+
+
+def _nothing_chosen(flags: Flags) -> str:
+    if flags.selection.failures is not None:
+        return "--failed-in: no task of these datasets lost points in that run"
+    return "--task: none of the tasks that the run holds matches"
+
+
+def _with_held(
+    pairs: Sequence[Pair], datasets: Sequence[Dataset], run: RunFolder, repeats: int, *, plays: bool
+) -> list[Pair]:
+    """The run's own pairs in their order, and then the new ones."""
+    named, by_name = {pair.names: pair for pair in pairs}, {dataset.name: dataset for dataset in datasets}
+    held = {
+        (model, name): Pair(
+            stored.stand_in(run, model),
+            by_name[name],
+            1 if (imported := stored.is_imported(run, model)) else repeats,
+            recorded={} if imported else None,
+            held=True,
+        )
+        for model, name in run.manifest.pairs
+        if name in by_name
+    }
+    return list((held | {names: pair for names, pair in named.items() if plays or names in held}).values())
+
+
+def _recorded_pairs(source: Path, datasets: Sequence[Dataset]) -> list[Pair]:
+    found = {dataset: dataset.benchmark.import_episodes(source, dataset.tasks) for dataset in datasets}
+    pairs: list[Pair] = []
+    provider = Recorded(digest=_source_digest(source)) if any(found.values()) else None
+    for name in dict.fromkeys(name for models in found.values() for name in models):
+        recorded = {dataset: models[name] for dataset, models in found.items() if name in models}
+        with naming(f"{source}: model {name!r}"):
+            model = ModelSpec(abbr=name, provider=provider)
+        pairs += [Pair(model, dataset, recorded=episodes) for dataset, episodes in recorded.items()]
+    if not pairs:
+        raise InputError(
+            f"{source} holds no replies to the tasks of {', '.join(d.name for d in datasets)}; "
+            "check that the data and the mode are those that it was run with"
+        )
+    if absent := [dataset.name for dataset, models in found.items() if not models]:
+        log.info("%s holds no replies for %s, which is left out", source, ", ".join(absent))
+    return pairs
+
+
+def _source_digest(source: Path) -> str:
+    files = sorted(source.rglob("*.json")) if source.is_dir() else [source]
+    return digest([hashlib.sha256(read_bytes(file)).hexdigest() for file in files])

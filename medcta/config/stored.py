@@ -1,0 +1,154 @@
+"""A run as a config: what a command takes from the run that it continues."""
+
+import copy
+import logging
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from medcta.benchmarks import Benchmark
+from medcta.config.flags import Flags
+from medcta.config.overrides import keys_of
+from medcta.config.schema import build_benchmark
+from medcta.errors import InputError
+from medcta.files import contents
+from medcta.llms.scripted import BaselineModel, Recorded
+from medcta.llms.spec import ModelSpec, parse_model
+from medcta.settings import listed, naming, resolve
+from medcta.settings.saving import UNSAVED, with_imports
+from medcta.store.run import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class NotSaved(InputError):
+    """The run cannot build its own settings, and needs the config that it was started with."""
+
+    def __init__(self, run: RunFolder, why: str) -> None:
+        super().__init__(
+            f"{run.path} cannot go on by itself: {why}. Repeat the command that started it, "
+            f"and add --reuse {run.path.name}. It was started by: {run.manifest.started_by}"
+        )
+
+
+def run_variables(run: RunFolder, *, plays: bool) -> dict[str, Any]:
+    """The config that `medcta run RUN` stands for. Its models and its judge come from `inherit`."""
+    saved = copy.deepcopy(run.manifest.config)
+    if not saved.get("datasets"):
+        raise NotSaved(run, "it holds no saved config")
+    extend_path(saved.get("python_path", ()))
+    saved["datasets"] = [_buildable(run, entry, plays=plays) for entry in saved["datasets"]]
+    saved["only_tasks"] = dict(run.manifest.tasks)
+    return {key: value for key, value in saved.items() if key not in ("models", "judge")}
+
+
+def inherit(variables: Mapping[str, Any], flags: Flags, run: RunFolder, *, plays: bool) -> dict[str, Any]:
+    """What neither the config nor a flag gives is what the run has: its models, judge, budget and data."""
+    config, manifest = dict(variables), run.manifest
+    extend_path(manifest.config.get("python_path", ()))
+    if plays and not (config.get("models") or flags.models or flags.episodes_from):
+        config["models"] = saved_models(run, manifest.names("model"))
+    if not (config.get("judge") or flags.judges or "judge" in flags.top_level):
+        config["judge"] = [_usable(run, "judge", entry) for entry in manifest.config.get("judge", ())]
+    if config.get("budget") is None:
+        config["budget"] = manifest.config.get("budget")
+    if "datasets" in config:
+        config["datasets"] = [_with_data(entry, run) for entry in listed(config["datasets"])]
+    return config
+
+
+def saved_models(run: RunFolder, names: Iterable[str]) -> list[dict[str, Any]]:
+    entries = (run.manifest.entry("models", name) for name in names)
+    return [_usable(run, "model", entry) for entry in entries if entry]
+
+
+def as_saved(run: RunFolder, key: str, given: Iterable[Any]) -> list[Any]:
+    """A flag that names one of the run's models or judges means that one, with its settings."""
+
+    def entry(name: Any) -> Any:
+        wanted = parse_model(name) if isinstance(name, str) else {}
+        same = [e for e in run.manifest.config.get(key, ()) if wanted and wanted.items() <= e.items()]
+        plain = [e for e in same if e["abbr"] == e["path"].rstrip("/").rpartition("/")[2]]
+        return _usable(run, key.removesuffix("s"), plain[0]) if plain else name
+
+    return list(map(entry, given))
+
+
+def with_new_models(run: RunFolder, flags: Flags) -> Flags:
+    """`medcta run RUN --model`: an agent goes with the added models, since the datasets are the run's."""
+    models, judges = as_saved(run, "models", flags.models), as_saved(run, "judge", flags.judges)
+    keys, overrides = dict(flags.dataset_keys), list(flags.overrides)
+    if models and "agent" in keys:
+        overrides.insert(0, ("model.agent", keys.pop("agent")))
+    return replace(flags, models=models, judges=judges, dataset_keys=keys, overrides=overrides)
+
+
+def unfinished(run: RunFolder) -> list[str]:
+    """The models that have episodes left to play."""
+    manifest = run.manifest
+
+    def is_done(model: str, dataset: str) -> bool:
+        played, ids = run.predictions(model, dataset).episodes, manifest.tasks.get(dataset)
+        repeats = range(manifest.config.get("repeats", 1))
+        return ids is not None and all((task, repeat) in played for task in ids for repeat in repeats)
+
+    return list(dict.fromkeys(pair[0] for pair in manifest.pairs if not is_done(*pair)))
+
+
+def stand_in(run: RunFolder, name: str) -> ModelSpec:
+    """A model that is only scored. Its own class, agent and key are not needed for that."""
+    provider = run.manifest.identities[f"model {name}"]["provider"]
+    if provider["type"] == BaselineModel.__name__:
+        return ModelSpec(abbr=name, provider=BaselineModel(path=provider["path"]))
+    return ModelSpec(
+        abbr=name, provider=Recorded(digest=provider["digest"] if is_imported(run, name) else "")
+    )
+
+
+def is_imported(run: RunFolder, model: str) -> bool:
+    """Whether other software made this model's replies."""
+    return bool(run.manifest.identities[f"model {model}"]["provider"]["type"] == Recorded.__name__)
+
+
+def saved_benchmark(run: RunFolder, name: str) -> Benchmark[Any, Any]:
+    """One of the run's datasets, built to be scored."""
+    if (entry := run.manifest.entry("datasets", name)) is None:
+        raise NotSaved(run, "it holds no saved config")
+    with naming(f"dataset {name}"):
+        return build_benchmark(with_imports(_buildable(run, entry, plays=False)))
+
+
+def extend_path(folders: Iterable[Any]) -> None:
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+
+
+def _buildable(run: RunFolder, entry: Mapping[str, Any], *, plays: bool) -> dict[str, Any]:
+    if not plays and keys_of(entry):  # scoring needs neither the agent's module nor the tools'
+        unused = resolve(entry["type"]).play_only
+        entry = {k: v for k, v in entry.items() if k not in unused or not isinstance(v, dict)}
+    return _usable(run, "dataset", entry, warn=plays)
+
+
+def _usable(run: RunFolder, kind: str, entry: Mapping[str, Any], *, warn: bool = True) -> dict[str, Any]:
+    name = f"{kind} {entry['abbr']}"
+    if lost := next(
+        (item for item in contents(dict(entry)) if isinstance(item, dict) and UNSAVED in item), None
+    ):
+        raise NotSaved(run, f"{name} uses {lost[UNSAVED]}, which the run cannot import or build")
+    if warn and (keys := run.manifest.withheld.get(name)):
+        log.warning(
+            "%s was given %s, which a run never stores. If it is needed, use --set %s.%s=VALUE, "
+            "or the run's config with --reuse",
+            *(name, " and ".join(keys), kind, keys[0]),
+        )
+    return copy.deepcopy(dict(entry))
+
+
+def _with_data(entry: Any, run: RunFolder) -> Any:
+    """A forgotten --data means the run's own data, and not the benchmark's download."""
+    if not isinstance(entry, Mapping) or entry.get("path") or entry.get("data_file"):
+        return entry
+    path = (run.manifest.entry("datasets", str(entry.get("abbr"))) or {}).get("path")
+    return {**entry, "path": path} if path == "sample" or (path and Path(path).exists()) else entry

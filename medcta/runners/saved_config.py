@@ -1,0 +1,88 @@
+"""Adding a command's plan to the run's own config, and writing that as a file that runs."""
+
+import pprint
+from pathlib import Path
+from typing import Any
+
+from medcta.benchmarks import Benchmark
+from medcta.llms.scripted import Recorded
+from medcta.runners.plan import Plan
+from medcta.settings.saving import as_entry
+from medcta.settings.sources import import_folders
+from medcta.store.manifest import Manifest
+
+
+def remember(plan: Plan, manifest: Manifest, *, infer: bool) -> None:
+    """A run only grows. What a command does not name stays as it was."""
+    config, playing = manifest.config, [pair for pair in plan.pairs if infer and not pair.held]
+    for model in {pair.model.abbr: pair.model for pair in playing}.values():
+        if not isinstance(model.provider, Recorded):
+            _put(manifest, "models", _entry(manifest, f"model {model.abbr}", model))
+    for dataset in plan.datasets:
+        benchmark, stored = dataset.benchmark, manifest.entry("datasets", dataset.name)
+        held = dataset.held_ids(manifest) or ()
+        manifest.tasks[dataset.name] = [t.id for t in dataset.among({*held, *(t.id for t in dataset.tasks)})]
+        entry = _anchored(_entry(manifest, f"dataset {dataset.name}", benchmark), benchmark)
+        if stored and not any(pair.dataset is dataset for pair in playing):
+            entry = {key: value for key, value in entry.items() if key not in benchmark.play_only}
+            entry |= {key: value for key, value in stored.items() if key in benchmark.play_only}
+        _put(manifest, "datasets", entry)
+    manifest.pairs = list(dict.fromkeys([*manifest.pairs, *(pair.names for pair in playing)]))
+    if plan.judges:
+        config["judge"] = [_entry(manifest, f"judge {judge.abbr}", judge) for judge in plan.judges]
+    config["repeats"] = max([config.get("repeats", 1), *(pair.repeats for pair in playing)])
+    config |= {"budget": plan.budget, "baselines": plan.baselines, **plan.settings}
+    if plan.model_limits or plan.dataset_limits:
+        config["episodes_at_once"] = {"agent": dict(plan.model_limits), "task": dict(plan.dataset_limits)}
+    code = [plan.models, list(plan.judges), [dataset.benchmark for dataset in plan.datasets]]
+    config["python_path"] = list(dict.fromkeys([*config.get("python_path", ()), *import_folders(code)]))
+
+
+def config_text(plan: Plan, manifest: Manifest) -> str:
+    """A config that repeats the whole run."""
+    config: dict[str, Any] = {key: value for key, value in manifest.config.items() if value or value is False}
+    models = [entry["abbr"] for entry in config.get("models", ())]
+    if (pairs := [pair for pair in manifest.pairs if pair[0] in models]) and len(pairs) < len(models) * len(
+        config["datasets"]
+    ):
+        config["only_pairs"] = pairs
+    whole = {d.name for d in plan.datasets if manifest.tasks[d.name] == [task.id for task in d.eligible]}
+    if some := {name: ids for name, ids in manifest.tasks.items() if name not in whole}:
+        config["only_tasks"] = some
+    notes = ["# This config repeats the run that holds it: medcta run THIS_FILE\n"]
+    notes += [
+        f"# Left out as secret, of {name}: {', '.join(map(repr, keys))}\n"
+        for name, keys in manifest.withheld.items()
+    ]
+    lines = (
+        f"{key} = {pprint.pformat(value, width=110, sort_dicts=False)}\n" for key, value in config.items()
+    )
+    return "".join([*notes, *lines])
+
+
+def _entry(manifest: Manifest, name: str, settings: Any) -> dict[str, Any]:
+    withheld: list[str] = []
+    entry = dict(as_entry(settings, withheld))
+    if withheld:
+        manifest.withheld[name] = withheld
+    return entry
+
+
+def _put(manifest: Manifest, key: str, entry: dict[str, Any]) -> None:
+    entries = (*manifest.config.get(key, ()), entry)
+    manifest.config[key] = list({item["abbr"]: item for item in entries}.values())
+
+
+def _anchored(entry: dict[str, Any], benchmark: Benchmark[Any, Any]) -> dict[str, Any]:
+    """With absolute paths, so that the run goes on from any folder. The run lists its tasks by itself."""
+
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(absolute, value))
+        is_path = isinstance(value, str) and 0 < len(value.encode()) < 256 and value != "sample"
+        return str(Path(value).absolute()) if is_path and Path(value).exists() else value
+
+    movable = benchmark.may_change - {"abbr"}
+    return {
+        key: absolute(value) if key in movable else value for key, value in entry.items() if key != "limit"
+    }

@@ -1,0 +1,56 @@
+"""`run.json`: a run's description of itself."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from medcta.store.usage import Usage
+
+FORMAT_VERSION = 2
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    format_version: int
+    package_version: str
+    commands: list[str] = Field(default_factory=list)
+    """Each command that has worked on the run."""
+
+    config: dict[str, Any] = Field(default_factory=dict)
+    """Every model and dataset that the run holds, and its latest judge and budget, in a config's keys."""
+    withheld: dict[str, list[str]] = Field(default_factory=dict)
+    """The secrets that `config` leaves out, such as {"model gpt": ["key"]}."""
+    pairs: list[tuple[str, str]] = Field(default_factory=list)
+    """Which model plays which dataset."""
+    tasks: dict[str, list[str]] = Field(default_factory=dict)
+    """The ids of the tasks that any command has chosen, by dataset."""
+
+    identities: dict[str, Any] = Field(default_factory=dict)
+    """The settings, data hashes and prompts behind the stored replies. A resume must match them."""
+    versions: dict[str, str] = Field(default_factory=dict)
+    """A short hash of each dataset's identity as it was first recorded."""
+    sources: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """Hashes of the user's own code, by what it belongs to and then by file."""
+    edited: dict[str, list[str]] = Field(default_factory=dict)
+    """The files of that code that have changed since the run began."""
+    from_format_1: list[str] = Field(default_factory=list)
+    """Identities that format 1 wrote. It dropped keys such as `question_key` as if they were secrets."""
+
+    scored: list[tuple[str, str]] = Field(default_factory=list)
+    """The (model, dataset) results of the latest scoring, in order."""
+    baselines: list[tuple[str, str]] = Field(default_factory=list)
+    shared_usage: dict[str, Usage] = Field(default_factory=dict)
+    """Of the models that serve all others, such as "judge gpt-5.4"."""
+
+    def names(self, kind: str) -> list[str]:
+        """The run's models, or its datasets."""
+        return [key.partition(" ")[2] for key in self.identities if key.startswith(f"{kind} ")]
+
+    def entry(self, key: str, name: str) -> dict[str, Any] | None:
+        """The saved entry of this name under "models", "datasets" or "judge"."""
+        return next((entry for entry in self.config.get(key, ()) if entry.get("abbr") == name), None)
+
+    @property
+    def started_by(self) -> str:
+        return next(iter(self.commands), "a program")
