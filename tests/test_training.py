@@ -1,0 +1,93 @@
+"""Episodes from a training loop."""
+
+import asyncio
+import json
+import runpy
+
+import pytest
+
+from medcta.errors import InputError, Unscored
+from medcta.training import open_dataset
+from tests.support.docs import write_examples
+from tests.support.fhir_scripts import reference_endpoint
+from tests.support.medcta_scripts import reference_model, save_tasks, small_tasks
+from tests.support.runs import ROOT
+
+
+async def rollout(dataset, task, script):
+    episode = await dataset.reset(task)
+    while not episode.done:
+        assert episode.reward is None
+        await episode.step(script({"messages": episode.messages, "tools": episode.tools}))
+    return episode
+
+
+def rewards(scripts, *arguments, **options):
+    async def main():
+        async with open_dataset(*arguments, **options) as dataset:
+            played = (rollout(dataset, task, script) for script in scripts for task in dataset.tasks)
+            return dataset.metric, [episode.reward for episode in await asyncio.gather(*played)]
+
+    return asyncio.run(main())
+
+
+def test_the_docs_example_runs(capsys):
+    write_examples(ROOT / "docs/training.md")
+    runpy.run_path("rollouts.py")
+    assert capsys.readouterr().out == "SuccessRate_corrected: mean 0.0 over 40 episodes\n"
+
+
+def test_the_reference_earns_every_reward_on_medagentbench():
+    assert rewards([reference_endpoint], "eval_medagentbench", data="sample", limit=10)[1] == [1] * 10
+
+
+@pytest.mark.parametrize(
+    ("config", "metric"), [("eval_medcta_e2e", "AnsAcc_corrected"), ("eval_medcta_step", "ToolAcc_corrected")]
+)
+def test_episodes_of_one_task_do_not_mix(config, metric):
+    scripts = [reference_model(save_tasks(small_tasks(2))), lambda _: "Final Answer: no idea"]
+    assert rewards(scripts, config, data="tasks", tool_server="replay") == (metric, [1, 1, 0, 0])
+
+
+def test_native_calls_are_messages_in_openais_form():
+    save_tasks(small_tasks(1))
+
+    def script(body):
+        if body["messages"][-1]["role"] == "tool":
+            return {"content": f"{2 * int(body['messages'][-1]['content'].split()[-2])} mg"}
+        name = body["tools"][0]["function"]["name"]
+        return {"tool_calls": [{"function": {"name": name, "arguments": {"image": "image/chart_0.png"}}}]}
+
+    assert rewards([script], "eval_medcta_e2e", data="tasks", tool_server="replay", agent="functions")[1] == [
+        1
+    ]
+
+
+def test_a_judges_failure_is_no_reward_of_zero(serve):
+    verdicts = iter([json.dumps({"reason": "", "score": 0.7})])
+    judge = {"judge": "openai/j", "judge_base_url": serve(lambda _: next(verdicts, "nonsense")).url}
+    save_tasks(small_tasks(1))
+    options = {"data": "tasks", "reward": "Gacc_gold", **judge}
+    assert rewards([lambda _: "Final Answer: 20"], "eval_medcta_step", **options) == ("Gacc_gold", [0.7])
+    with pytest.raises(Unscored):
+        rewards([lambda _: "Final Answer: 20"], "eval_medcta_step", **options)
+
+
+def test_mistakes_are_named_and_unfinished_episodes_end_with_the_dataset():
+    async def main():
+        async with open_dataset("eval_medcta_e2e", data="sample", tool_server="replay") as dataset:
+            with pytest.raises(InputError, match="task"):
+                await dataset.reset("nowhere")
+            episode = await dataset.reset(dataset.tasks[0])
+            with pytest.raises(InputError, match="a reply is text"):
+                await episode.step(5)
+            await episode.step("Hmm.")
+        assert len(asyncio.all_tasks()) == 1
+        with pytest.raises(InputError, match="is over"):
+            await episode.step("Final Answer: late")
+
+    asyncio.run(main())
+    with pytest.raises(InputError, match="name one of the config's datasets"):
+        rewards([], "eval_medrbench", data="sample")
+    with pytest.raises(InputError, match="needs a judge"):
+        rewards([], "eval_medcta_e2e", data="sample", reward="Gacc")
