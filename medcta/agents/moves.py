@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from medcta.files import too_deep
+from medcta.llms.forms import calls_in_text
 from medcta.types import FunctionCall, Record, Reply, ToolSpec
 
 NO_ACTION = "NoAction"
@@ -52,7 +53,7 @@ def unquoted(text: str) -> str:
 
 def calls_of(reply: Reply) -> tuple[FunctionCall, ...]:
     """A reply's calls, read tolerantly: those left in its text count, and so do arguments encoded twice."""
-    calls = reply.calls
+    calls = reply.calls or calls_in_text(reply.text)
     return tuple(call.model_copy(update={"arguments": unquoted(call.arguments)}) for call in calls)
 
 

@@ -23,6 +23,10 @@ class ReAct(Prompted):
     prompt_folder: ClassVar[str] = "react"
 
     async def step(self, llm: LLM, problem: Problem, history: Sequence[Turn], last: bool) -> Turn:
+        reply = await llm.chat(self.next_request(problem, history, last))
+        return Turn(reply=reply, protocol="react" if self.parser == "tolerant" else "react_published")
+
+    def next_request(self, problem: Problem, history: Sequence[Turn], last: bool) -> Request:
         system = render(self.prompts["system"], tools=list(problem.tools.values()), example=self.example)
         messages = [Message("system", system), self.question(problem)]
         for turn in history:
@@ -31,8 +35,7 @@ class ReAct(Prompted):
                 Message("user", render(self.prompts["observation"], observations=turn.observations))
             )
         sent = with_closing(messages, render(self.prompts["last"])) if last else tuple(messages)
-        reply = await llm.chat(Request(sent))
-        return Turn(reply=reply, protocol="react" if self.parser == "tolerant" else "react_published")
+        return Request(sent)
 
 
 def write_move(move: Move) -> str:

@@ -18,7 +18,7 @@ from medcta.benchmarks.interactive import Interactive, Session, opening_template
 from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
 from medcta.benchmarks.medagentbench.commands import read_commands
-from medcta.benchmarks.medagentbench.connection import EXTERNAL, embedded, external
+from medcta.benchmarks.medagentbench.connection import EMBEDDED_BASE, EXTERNAL, embedded, external
 from medcta.benchmarks.medagentbench.data import (
     FUNC_FILE,
     TASK_FILE,
@@ -47,7 +47,7 @@ from medcta.llms.scripted import Script
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts
 from medcta.settings import Name, Url, naming
-from medcta.types import EpisodeView, Finding, Function, Metric, Score, TaskView
+from medcta.types import EpisodeView, Finding, Function, Message, Metric, Request, Score, TaskView
 
 log = logging.getLogger(__name__)
 PAPER_ROUNDS = 8
@@ -94,6 +94,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
     }
     play_only: ClassVar[frozenset[str]] = frozenset(
         {"agent", "prompts", "opening", "max_round", "max_response_chars"}
+        | {"fhir_api_base", "fhir_headers", "records"}
     )
     _tasks: Sequence[EhrTask] = PrivateAttr(default=())
     _task_file: Path | None = PrivateAttr(default=None)
@@ -119,6 +120,9 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         self._refsol = Refsol(Path(self.refsol).expanduser()) if self.refsol else None
         return self._tasks
 
+    def source_files(self) -> list[Path]:
+        return [Path(self.refsol).expanduser()] if self.refsol else []
+
     def metrics(self) -> Sequence[Metric]:
         return METRICS
 
@@ -127,6 +131,13 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
 
     def turn_limit(self) -> int:
         return self.max_round
+
+    def first_request(self, task: EhrTask, model: ModelSpec) -> Request | None:
+        if isinstance(agent := self.agent_of(model) or TEXT, OutsideAgent):
+            return None
+        base, native = self.fhir_api_base or EMBEDDED_BASE, way_of(agent) != TEXT
+        dialogue = Dialogue(task, base, self._functions, self.prompts, self.max_round, native)
+        return Request((Message("user", dialogue.first_message(task.instruction)),), dialogue.declared)
 
     def check(
         self, tasks: Sequence[EhrTask], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
@@ -217,6 +228,8 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
             notes.append("synthetic tasks and charts, not the MedAgentBench benchmark")
         elif any("synthetic" in server for server in self._scored_on):
             notes.append("synthetic charts: not comparable with published MedAgentBench scores")
+        if self.max_round != PAPER_ROUNDS and not isinstance(self.agent, OutsideAgent):
+            notes.append(f"max_round is {self.max_round}, and the paper plays {PAPER_ROUNDS} rounds")
         return notes
 
     def published(self, tasks: Sequence[EhrTask]) -> dict[str, dict[str, float]]:

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from medcta.agents.outside import OutsideAgent
-from medcta.benchmarks.medagentbench.commands import NOT_JSON, SERVICE, Command, read_call
+from medcta.benchmarks.medagentbench.commands import NOT_JSON, SERVICE, read_call
 from medcta.benchmarks.medagentbench.connection import EMBEDDED_BASE, Connection
 from medcta.benchmarks.medagentbench.functions import FINISH, declare
-from medcta.benchmarks.medagentbench.tasks import Chart, EhrTask, Outcome
+from medcta.benchmarks.medagentbench.reader import Reader
+from medcta.benchmarks.medagentbench.tasks import Chart, EhrTask
 from medcta.benchmarks.player import Player
 from medcta.environments import Service
 from medcta.prompts import render
@@ -42,7 +43,12 @@ class Ehr:
             return EMBEDDED_BASE if isinstance(agent, OutsideAgent) else self.connection.shown
 
         # An episode that is resumed on a new address goes on under the old one, and its replies still fit.
-        return EhrEnvironment(self, task, chart, await player.remember("base", shown), player)
+        base = await player.remember("base", shown)
+        read, read_for_api = (
+            self.connection.reader(base, limit, player.remember)
+            for limit in (self.max_response_chars, MAX_API_CHARS)
+        )
+        return EhrEnvironment(self, task, chart, base, read, read_for_api)
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,8 @@ class EhrEnvironment:
     task: EhrTask
     chart: Chart
     base: str
-    player: Player
+    read: Reader
+    read_for_api: Reader
 
     @property
     def opening(self) -> Sequence[Message]:
@@ -69,7 +76,7 @@ class EhrEnvironment:
     async def call(self, call: FunctionCall) -> Observation:
         command = read_call(call, self.base)
         if command.verb == "GET":
-            outcome = await self._get(command, self.ehr.max_response_chars)
+            outcome = await self.read(command.url)
             return Observation(text=outcome.text, error=not outcome.ok)
         if command.verb == "POST":
             return INVALID if command.value is NOT_JSON else ACCEPTED
@@ -88,21 +95,12 @@ class EhrEnvironment:
             return 201, json.dumps(resource | {"id": "recorded"})
         if command.verb != "GET":
             return 405, _problem("not-supported", "Read with GET, and place an order with POST.")
-        outcome = await self._get(command, MAX_API_CHARS)
+        outcome = await self.read_for_api(command.url)
         text = outcome.text.replace(self.base.rstrip("/"), base.rstrip("/"))
         if outcome.ok:
             return 200, text
         status, text = (int(m[1]), m[2]) if (m := _HTTP_ERROR.fullmatch(text)) else (400, text)
         return max(status, 400), text if text.startswith("{") else _problem("processing", text)
-
-    async def _get(self, command: Command, limit: int) -> Outcome:
-        async def fetch() -> object:
-            return (
-                await self.ehr.connection.client.get_for_agent(command.url, self.base, limit)
-            ).model_dump()
-
-        question = ["GET", command.url] + ([] if limit == self.ehr.max_response_chars else [limit])
-        return Outcome.model_validate(await self.player.remember(question, fetch))
 
 
 def heading(task: EhrTask) -> str:

@@ -45,6 +45,24 @@ VITAL_SIGNS = {
 SYNTHETIC_SOURCE = "#medcta-synthetic"
 """The `meta.source` of generated resources, by which they are known on any server."""
 
+# What an instruction must speak of, for its kind's rule to be its own.
+_SUBJECTS = {
+    1: r"\bMRN\b|record number|identifier",
+    2: r"\bage\b|how old",
+    3: r"blood pressure|\bBP\b",
+    4: r"magnesium|(?-i:\bM[Gg]\b)",
+    5: r"magnesium|(?-i:\bM[Gg]\b)",
+    6: r"glucose|blood sugar|\b(CBG|GLU)\b",
+    7: r"glucose|blood sugar|\b(CBG|GLU)\b",
+    8: r"\brefer",
+    9: r"potassium|(?-i:\bK\b)",
+    10: r"a1c|glycated",
+}
+_STATISTIC = re.compile(
+    r"\b(average|mean|median|highest|lowest|maximum|minimum|oldest|earliest|how many)\b", re.I
+)
+_WINDOW = re.compile(r"\b(?:last|past|previous) (\d+ )?(hour|day|week|month|year)s?\b", re.I)
+_ORDERING = re.compile(r"\b(order|prescribe|replace|replete)", re.I)
 _NDC_CODE = re.compile(r"\b\d{4,5}-\d{3,4}-\d{1,2}\b")
 _SNOMED_CODE = re.compile(r"\b\d{6,18}\b")
 
@@ -78,8 +96,36 @@ class EhrTask(Task):
         """Those that the task names, to the minute."""
         return re.findall(r"\d{4}-\d\d-\d\dT\d\d:\d\d", f"{self.context} {self.instruction}")
 
+    def departure(self) -> str | None:
+        """How the instruction asks for something else than its kind's rule grades, if it does."""
+        asked = self.instruction.replace(self.dictated, "")
+        if not re.search(_SUBJECTS[self.kind], asked, re.I):
+            return "is about something else"
+        if self.kind not in (3, 8) and bool(_ORDERING.search(asked)) != (self.kind in CONDITIONAL_KINDS):
+            return "asks for no order" if self.kind in CONDITIONAL_KINDS else "asks for an order"
+        if self.kind not in LABS:
+            return None
+        statistics = {word.lower().replace("average", "mean") for word in _STATISTIC.findall(asked)}
+        if statistics != ({"mean"} if self.kind == 6 else set()):
+            return "asks for another statistic"
+        windows = {"".join(window).lower() for window in _WINDOW.findall(asked)}
+        allowed = (
+            {"24 hour", "day", "1 day"} if self.kind in DAY_KINDS else {"year"} if self.kind == 10 else set()
+        )
+        return "names another period" if windows - allowed else None
+
     def flaw(self) -> str | None:
         """The field that keeps this task from being graded, and why."""
+        if gap := self._gap():
+            return gap
+        if difference := self.departure():
+            return (
+                f"id: task{self.kind}_ is graded by the rule for '{KINDS[self.kind]}', but its instruction "
+                f"{difference}. Only tasks that ask what the published ones of that kind ask can have this id"
+            )
+        return None
+
+    def _gap(self) -> str | None:
         if self.kind == 1:
             return "sol: is missing" if self.sol is None else None
         if not self.mrn:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from medcta.benchmarks.markup import without_markup
 from medcta.benchmarks.medcta.similarity import best_similarity
 from medcta.benchmarks.medcta.tasks import AnswerKey, MedCTATask
 from medcta.types import Score
@@ -22,11 +23,13 @@ def matches_published(answer: str, key: AnswerKey) -> bool:
 
 
 def matches_corrected(answer: str, key: AnswerKey) -> bool:
-    text = normalise(answer)
+    """An alias counts if it is found in the answer as written, or in the answer without its markup."""
+    texts = {normalise(answer), normalise(without_markup(answer))}
 
     def found(alias: str) -> bool:
         alias = normalise(alias)
-        return bool(re.search(rf"(?<!\w){re.escape(alias.rstrip(' .,;:!?') or alias)}(?!\w)", text))
+        pattern = rf"(?<!\w){re.escape(alias.rstrip(' .,;:!?') or alias)}(?!\w)"
+        return any(re.search(pattern, text) for text in texts)
 
     return _meets(key, found)
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 from medcta.agents import ProblemEnvironment, ReAct, Turn
 from medcta.agents.choice import build_agent
 from medcta.agents.outside import OutsideAgent
-from medcta.agents.problems import as_turn, prepared
+from medcta.agents.problems import as_turn, first_request, prepared
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.interactive import SCRIPT_READER, Session, ToolUse
@@ -46,7 +46,7 @@ from medcta.llms.spec import ModelSpec
 from medcta.parallel import together
 from medcta.prompts import load_prompts, replaced_prompts
 from medcta.settings import naming
-from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
+from medcta.types import EpisodeView, Finding, Metric, Request, Score, TaskView
 
 _PROMPTS = Path(__file__).parent / "prompts"
 
@@ -69,17 +69,22 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         "test_range",
         "judge_prompts",
     }
+    play_only: ClassVar[frozenset[str]] = frozenset({"agent", "tool_server"})
     _tasks: Sequence[MedCTATask] = PrivateAttr(default=())
 
     def model_post_init(self, _: Any) -> None:
         self.judge_prompts = load_prompts(_PROMPTS, self.judge_prompts)
         if self.wrappers and self.mode == "every_with_gt":
             raise ValueError("wrappers: step mode has no environment to wrap; use end-to-end mode")
+        if self.offer == "extra" and self.mode == "every_with_gt":
+            raise ValueError(
+                "offer='extra' needs end-to-end mode, since step mode follows the task's own tools"
+            )
 
     def load(self) -> Sequence[MedCTATask]:
         path = data_path(self.path, "medcta", download)
         self._tasks = load_tasks(path, Path(self.tool_meta) if self.tool_meta else None)
-        for task in self._tasks:
+        for task in self._tasks if self.offer == "all" else ():
             if unoffered := [
                 call.name for call in task.calls if call.name not in task.problem(self.offer).tools
             ]:
@@ -103,6 +108,9 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         steps = len(task.reference)
         return (steps, steps) if self.mode == "every_with_gt" else super().requests(task, model)
 
+    def first_request(self, task: MedCTATask, model: ModelSpec) -> Request | None:
+        return first_request(self._agent(model), task.problem(self.offer))
+
     def judge_requests(self, task: MedCTATask) -> tuple[int, int]:
         return (
             (0, 1) if self.mode == "every_with_gt" else (len(TRAJECTORY_METRICS), len(TRAJECTORY_METRICS) + 1)
@@ -112,6 +120,10 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         self, tasks: Sequence[MedCTATask], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
     ) -> None:
         super().check(tasks, models, judges)
+        if self.offer == "extra" and self.tool_server in (None, "replay"):
+            raise InputError(
+                "offer='extra' offers only the tools of MCP servers: give tool_server=dict(mcp=[...])"
+            )
         for model in models:
             if self.mode == "every_with_gt" and isinstance(self._agent(model), OutsideAgent):
                 raise InputError(

@@ -41,8 +41,10 @@ def played_moves(problem: Problem, turns: Sequence[Turn]) -> list[Move]:
 
 
 def count_unreadable(problem: Problem, turns: Sequence[Turn]) -> tuple[int, int]:
-    served = [turn for turn in turns if turn.reply and turn.reply.finish not in UNSERVED]
-    moves = (turn.read(problem, tolerant=True, last=turn is turns[-1]) for turn in served)
+    served = [
+        (n, turn) for n, turn in enumerate(turns, 1) if turn.reply and turn.reply.finish not in UNSERVED
+    ]
+    moves = (turn.read(problem, tolerant=True, last=n == len(turns)) for n, turn in served)
     return sum(any(map(_malformed, move.calls)) for move in moves), len(served)
 
 

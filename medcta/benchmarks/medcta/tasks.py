@@ -11,7 +11,7 @@ from medcta.benchmarks.episodes import InteractiveEpisode, absent
 from medcta.tools.specs import FIVE_TOOLS
 from medcta.types import Image, Record, Task, ToolSpec
 
-Offer = Literal["task", "all"]
+Offer = Literal["task", "all", "extra"]
 
 
 def _not_blank(alias: str) -> str:
@@ -57,7 +57,8 @@ class MedCTATask(Task):
         return {tool.name: tool for tool in self.tools}
 
     def problem(self, offer: Offer, extra: Iterable[ToolSpec] = ()) -> Problem:
-        tools = {**(FIVE_TOOLS if offer == "all" else self.specs), **{tool.name: tool for tool in extra}}
+        usual = {"task": self.specs, "all": FIVE_TOOLS}.get(offer, {})
+        tools = {**usual, **{tool.name: tool for tool in extra}}
         return Problem(self.question, tools, self.files, self._images, self.root, self._load_images)
 
     async def _load_images(self) -> tuple[Image, ...]:

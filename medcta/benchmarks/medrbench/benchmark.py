@@ -8,7 +8,9 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
+from medcta.agents.choice import TEXT, way_of
 from medcta.agents.loop import UNSERVED
+from medcta.agents.outside import OutsideAgent
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.interactive import Interactive, Session, opening_template
@@ -23,7 +25,14 @@ from medcta.benchmarks.medrbench.episodes import MULTI_TURN, Consultation, Mode,
 from medcta.benchmarks.medrbench.evaluator import Evaluator
 from medcta.benchmarks.medrbench.evidence import Library, SearchChoice, open_library
 from medcta.benchmarks.medrbench.metrics import MetricNames, StepsFrom
-from medcta.benchmarks.medrbench.play import CaseEnvironment, Keeper, Sections, as_consultation, most_replies
+from medcta.benchmarks.medrbench.play import (
+    CaseEnvironment,
+    Keeper,
+    Sections,
+    as_consultation,
+    most_replies,
+    shown,
+)
 from medcta.benchmarks.medrbench.released import import_replies
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError
@@ -34,7 +43,7 @@ from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts, replaced_prompts
 from medcta.settings import naming
 from medcta.tools.search import SearchSetting
-from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
+from medcta.types import EpisodeView, Finding, Metric, Request, Score, TaskView
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +67,7 @@ class MedRBench(Interactive[Case, Consultation]):
     episode_type: ClassVar[type[Consultation]] = Consultation
     # The keeper is held to the conditions of play instead, since scoring does not need it.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | _SCORING_KEYS | {"keeper"}
-    play_only: ClassVar[frozenset[str]] = frozenset({"agent", "prompts", "opening"})
+    play_only: ClassVar[frozenset[str]] = frozenset({"agent", "prompts", "opening", "keeper"})
     helpers: ClassVar[Mapping[str, str]] = {"record keeper": "keeper"}
     _cases: Mapping[Kind, Sequence[Case]] = PrivateAttr(default_factory=dict)
     _library: Library | None = PrivateAttr(default=None)
@@ -86,11 +95,16 @@ class MedRBench(Interactive[Case, Consultation]):
         return metrics.list_metrics(self.mode, self.only_metrics, self.steps_from)
 
     def requests(self, task: Case, model: ModelSpec) -> tuple[int, int]:
-        twice = self.mode == "one_turn" and self.agent_of(model) in (None, "text")
+        twice = self.mode == "one_turn" and self.agent_of(model) in (None, TEXT)
         return 2 if twice else 1, super().requests(task, model)[1]
 
     def turn_limit(self) -> int:
         return most_replies(self.mode)
+
+    def first_request(self, task: Case, model: ModelSpec) -> Request | None:
+        if isinstance(agent := self.agent_of(model) or TEXT, OutsideAgent) or way_of(agent) != TEXT:
+            return None
+        return Request(tuple(Sections(self.mode, self.prompts).first_messages(shown(self.mode, task))))
 
     def judge_requests(self, task: Case) -> tuple[int, int]:
         batched, search = self.judge_calls == "per_case", self.search is not None

@@ -228,7 +228,7 @@ def test_audit():
     assert findings(MedAgentBench()) == {("doing nothing passes", None)}
     changes = [{}, {}, {"eval_MRN": "X2", "context": "a"}, {"eval_MRN": None, "context": "b"}]
     tasks = [GLUCOSE_TASK | {"id": f"task7_{n}"} | change for n, change in enumerate(changes)]
-    write_config([*tasks, TEN[1] | {"context": "", "instruction": TEN[1]["eval_MRN"]}])
+    write_config([*tasks, TEN[1] | {"context": ""}])
     assert findings(MedAgentBench(data_file="tasks.json")) == {
         ("duplicate", "task7_1"),
         ("answer key", "task7_2"),
