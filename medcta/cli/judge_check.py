@@ -1,13 +1,13 @@
 """`medcta judge-check`."""
 
 import argparse
-import dataclasses
 import functools
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from medcta.catalogue import dataset_flags, entries
 from medcta.cli.arguments import Commands, add_judge_flags, add_reuse_flag, command_line, positive
 from medcta.errors import InputError
 
@@ -26,7 +26,8 @@ def add_command(commands: Commands) -> None:
         "source",
         nargs="?",
         metavar="DATA",
-        help="a dataset's folder or file, a config, or craft_md for a physician's grades; by default MedCTA",
+        help="a dataset's folder or file, a config, or craft_md for a physician's grades; "
+        f"by default {entries()[0].title}",
     )
     add("--data", metavar="PATH", help="the data to read, or 'sample' for the synthetic one")
     add_judge_flags(parser)
@@ -53,7 +54,15 @@ def add_command(commands: Commands) -> None:
         help="your own grades, in the columns task, answer and rating; repeat it for each rater",
     )
     add("--scale", type=float, nargs=2, default=(0, 1), metavar=("LOW", "HIGH"), help="the ratings' range")
-    add("--search", metavar="BACKEND|off", help="where MedR-Bench's judge looks for evidence")
+    for flag in dataset_flags("judge-check"):
+        add(flag.option, metavar=flag.metavar, help=f"{flag.benchmark}: {flag.help}")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any config key, such as judge.max_tokens=200",
+    )
     add("-w", "--work-dir", default="outputs/judge_check", metavar="DIR", help="holds the verdicts")
     add_reuse_flag(parser, "keep an earlier check's verdicts")
     add("--dry-run", action="store_true", help="count the verdicts, and send nothing")
@@ -64,11 +73,12 @@ def _check(arguments: argparse.Namespace) -> int:
 
     from medcta.benchmarks.craft_md import study
     from medcta.benchmarks.craft_md.download import CREDIT
-    from medcta.cli.logs import logging_to_file, printable
     from medcta.config.schema import MAX_REPEATS
+    from medcta.logs import logging_to_file, printable
     from medcta.report.judge_check import as_rows, assess
     from medcta.report.tables import as_csv, as_text
     from medcta.runners.judge_check import answered_datasets, grade
+    from medcta.settings import scrub
     from medcta.store.run import RunFolder, find_run
 
     if arguments.repeats > MAX_REPEATS:
@@ -99,7 +109,7 @@ def _check(arguments: argparse.Namespace) -> int:
                 grade(questions, datasets.values(), config.judge, run, config.budget)
             )
         except KeyboardInterrupt:
-            print(f"\nStopped. Every verdict so far is stored. To go on:\n  {again}", file=sys.stderr)
+            print(f"\nStopped. Every verdict so far is stored. To go on:\n  {scrub(again)}", file=sys.stderr)
             raise
         tables, passed = assess(graded, labels, notes)
         run.write("judge_check.txt", (text := as_text(tables)) + "\n")
@@ -109,14 +119,16 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _config(arguments: argparse.Namespace, source: str | None = None, data: str | None = None) -> "RunConfig":
+    from medcta.api.options import read_options
     from medcta.config.load import load_config
     from medcta.config.recognise import flags_for
     from medcta.settings import naming
 
-    flags = flags_for(source, data)
-    keys = {**flags.dataset_keys, **({"search": arguments.search} if arguments.search else {})}
-    judges = {"judges": arguments.judge, "judge_base_urls": arguments.judge_base_url}
-    config = load_config(dataclasses.replace(flags, dataset_keys=keys, **judges))
+    recognised = flags_for(source, data)
+    names = "judge", "judge_base_url", "set", *(flag.key for flag in dataset_flags("judge-check"))
+    keywords = {name: getattr(arguments, name) for name in names}
+    keywords["data"] = recognised.dataset_keys.get("path")
+    config = load_config(read_options(recognised.config, keywords).flags)
     if not config.judge:
         raise InputError("there is no judge to check: add --judge openai/NAME --judge-base-url URL")
     for judge in config.judge:

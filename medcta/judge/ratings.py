@@ -1,7 +1,5 @@
 """People's ratings of answers, in CSV files as a spreadsheet saves them."""
 
-import csv
-import io
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,9 +8,10 @@ from pathlib import Path
 from statistics import median
 
 from medcta.errors import InputError
-from medcta.files import read_text, refuse_workbook
+from medcta.files import refuse_workbook
 from medcta.judge.probes import ACCEPTED, Probe
 from medcta.settings import naming
+from medcta.tables import read_table
 
 log = logging.getLogger(__name__)
 
@@ -21,13 +20,11 @@ MAX_BYTES = 64 * 2**20
 MAX_RATERS = 50
 COLUMNS = ("task", "answer", "rating")
 _OPTIONAL = ("dataset", "reference", "rater")
-_HEADER_WITHIN = 50
 _WORDS = dict.fromkeys(("yes", "true", "correct"), 1) | dict.fromkeys(
     ("no", "false", "wrong", "incorrect"), 0
 )
 _NUMBER = re.compile(r"((?:-?\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(%?)", re.I)
 Place = tuple[tuple[str, ...], str]
-Rows = Iterator[tuple[int, list[str]]]
 References = Mapping[tuple[str, ...], Mapping[str, str]]
 """Each dataset's reference answers by task id, under all the dataset's names. The first name is its own."""
 
@@ -79,15 +76,12 @@ def read_ratings(
     for names, ids in tasks.items():
         for task in ids:
             by_id.setdefault(task.casefold(), []).append((names, task))
-    header, rows = _table(path)
+    refuse_workbook(path)
+    table = read_table(path, [[name] for name in COLUMNS], limit=MAX_BYTES)
     rated, unrated = [], 0
-    for line, cells in rows:
-        if not any(cells) or _names(cells) == header:
-            continue
-        row = dict.fromkeys((*COLUMNS, *_OPTIONAL), "") | dict(zip(header, cells, strict=False))
-        with naming(f"{path}, line {line}"):
-            if any(cells[len(header) :]):
-                raise ValueError("has more cells than the header; quote a cell that holds the separator")
+    for where, cells in table.rows:
+        with naming(f"{path}, {where}"):
+            row = dict.fromkeys(_OPTIONAL, "") | table.cells(cells)
             if not row["rating"]:
                 unrated += 1
                 continue
@@ -106,40 +100,6 @@ def read_ratings(
     if not rated:
         raise InputError(f"{path}: no row has a rating")
     return rated, unrated
-
-
-def _table(path: Path) -> tuple[list[str], Rows]:
-    """The header is the first row that names the columns, and it shows which separator is in use."""
-    refuse_workbook(path)
-    text = read_text(path, MAX_BYTES)
-    lines = text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]
-    csv.field_size_limit(MAX_BYTES)
-    for index, line in enumerate(lines):
-        for separator in ",;\t|":
-            header = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-            if set(COLUMNS) <= set(header):
-                if twice := [name for name in COLUMNS if header.count(name) > 1]:
-                    raise InputError(f"{path}, line {index + 1}: two columns are named {twice[0]}")
-                return header, _rows(path, text, separator, index + 1)
-    raise InputError(
-        f"{path}: none of its first {_HEADER_WITHIN} lines is a header with the columns {', '.join(COLUMNS)}"
-    )
-
-
-def _rows(path: Path, text: str, separator: str, header_line: int) -> Rows:
-    body = "".join(text.split("\n", header_line)[header_line:])
-    reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
-    line = header_line + 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: a quote is not closed, or not doubled ({error})") from error
-
-
-def _names(cells: list[str]) -> list[str]:
-    return [cell.strip().casefold() for cell in cells]
 
 
 def _task(given: str, dataset: str, by_id: Mapping[str, list[Place]]) -> Place:

@@ -37,12 +37,13 @@ def save_study(path="grades/validation_graderai.csv"):
 @pytest.mark.parametrize("data", [["grades"], ["--data", "grades/validation_graderai.csv"], ["checkout"]])
 def test_only_distinct_diagnoses_with_one_known_grade_are_asked(check, data):
     save_study(), save_study("checkout/results/expert_annotations/validation_graderai.csv")
-    done = check(*data, "--repeats=1", j=MATCHING)
+    done = check(*data, "--repeats=1", "--set=judge.max_tokens=77", j=MATCHING)
     with (newest_run("outputs/judge_check") / "verdicts.csv").open() as file:
         asked = {(r["task"], r["answer"]): float(r["expected"]) for r in csv.DictReader(file)}
     flu = {"influenza": 1, "flu": 1, "measles": 0, "mumps": 0}
     assert asked == {("case_0", answer): grade for answer, grade in flu.items()} | {("case_4", "asthma"): 1}
     assert (done.status, len(check.server.requests)) == (0, 5)
+    assert {body["max_tokens"] for body in check.server.requests} == {77}
     assert row(done.out, "j and dermatologist") == row(done.out, "exact matching and dermatologist")
     assert row(done.out, "j and dermatologist")[1::2] == ["80.00", "0.62"]
     said = " ".join(done.out.split())
