@@ -1,5 +1,6 @@
 """A run's whole life: find it, plan it, play and score it, and report it. Nothing here prints."""
 
+import asyncio
 import contextlib
 import functools
 import logging
@@ -124,7 +125,7 @@ def _prepare(options: Options) -> _Job | Run:
         return _Job(plan, flags, reused, infer, evaluate)
     if reused:
         claim(plan, reused, infer=infer)
-    text = preview(plan, reused, infer=infer, evaluate=evaluate)
+    text = asyncio.run(preview(plan, reused, infer=infer, evaluate=evaluate))
     if options.slurm is not None:
         text += f"\n\n{preview_jobs(plan, reused, plan.slurm, infer=infer, evaluate=evaluate)}"
     return Run(reused.path if reused else plan.work_dir, False, text)

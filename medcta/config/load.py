@@ -58,17 +58,18 @@ def load_config(
     """`run` is the one that is continued. Without `plays`, its episodes are only scored."""
     source = source or read_source(flags)
     variables, run = source.variables, source.run or run
+    if source.run:
+        variables = stored.run_variables(source.run, plays=plays)
+        flags = stored.with_new_models(source.run, flags)
     with naming(source.name):
         refuse_unknown([*flags.top_level], _KEYS)
-        if source.run:
-            variables = stored.run_variables(source.run, plays=plays)
-            flags = stored.with_new_models(source.run, flags)
         replaced = ["models"] * bool(flags.models or flags.episodes_from) + ["judge"] * bool(flags.judges)
         variables = translate(variables, flags.dataset_keys, replaced)
-        if run:
-            variables = stored.inherit(variables, flags, run, plays=plays)
-            if not (plays or flags.models or variables["models"]):
-                flags = _without_model_flags(flags)
+    if run:
+        variables = stored.inherit(variables, flags, run, plays=plays)
+        if not (plays or flags.models or variables["models"]):
+            flags = _without_model_flags(flags)
+    with naming(source.name):
         variables = apply_flags(variables, flags)
         if source.run and plays and flags.models:  # those that have not finished go on beside the new ones
             named = {model.abbr for model in map(ModelSpec.model_validate, with_imports(variables["models"]))}

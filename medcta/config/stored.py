@@ -68,7 +68,8 @@ def as_saved(run: RunFolder, key: str, given: Iterable[Any]) -> list[Any]:
     """A flag that names one of the run's models or judges means that one, with its settings."""
 
     def entry(name: Any) -> Any:
-        wanted = parse_model(name) if isinstance(name, str) else {}
+        with naming(f"--{key.removesuffix('s')}"):
+            wanted = parse_model(name) if isinstance(name, str) else {}
         same = [e for e in run.manifest.config.get(key, ()) if wanted and wanted.items() <= e.items()]
         plain = [e for e in same if e["abbr"] == e["path"].rstrip("/").rpartition("/")[2]]
         return _usable(run, key.removesuffix("s"), plain[0]) if plain else name

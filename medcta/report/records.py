@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from medcta.files import digest
-from medcta.report.board import Board, headline, labels, ranked
+from medcta.report.board import Board, labels, ranked
 from medcta.report.runs import open_run
 from medcta.store.results import DatasetInfo, Result
 from medcta.store.run import ScoredRun
@@ -77,7 +77,7 @@ def summary_rows(run: ScoredRun) -> Iterator[tuple[Any, ...]]:
 def deciding(info: DatasetInfo, result: Result) -> list[str]:
     """The metrics that say whether an episode went well: the headline ones, or else the first with scores."""
     scored = [metric for metric in ranked(info) if metric.name in result.metrics]
-    return [metric.name for metric in [m for m in headline(info) if m in scored] or scored[:1]]
+    return [metric.name for metric in [m for m in scored if m.headline] or scored[:1]]
 
 
 def _settings(run: ScoredRun, result: Result) -> dict[str, Any]:

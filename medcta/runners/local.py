@@ -16,6 +16,7 @@ from medcta.llms.scripted import BaselineModel
 from medcta.runners.plan import Dataset, Pair, Plan, Shard
 from medcta.runners.playing import Slots, play_episode
 from medcta.runners.progress import RunningScores, show_progress
+from medcta.runners.readability import Readability
 from medcta.runners.scoring import Scorer
 from medcta.store.ledger import Key
 from medcta.store.result_files import Packed
@@ -209,8 +210,9 @@ class _Sitting:
                 ledger.add_episode(
                     (task_id, 0), episode.model_dump(mode="json"), {"replies": "recorded elsewhere"}
                 )
-        scorer = Scorer(pair.dataset, () if pair.added else self.judges)
+        scorer = Scorer(pair, () if pair.added else self.judges)
         results: dict[Key, Packed] = {}
+        first_replies = Readability(pair)
         unplayed = dict(self._unplayed(pair))
         to_play, to_score = iter(unplayed.items()), asyncio.Queue[tuple[Key, Task]]()
         waiting = iter(episodes := self._episodes(pair))
@@ -222,7 +224,10 @@ class _Sitting:
             for key, task in to_play:
                 async with self.slots.playing(pair):
                     played = await play_episode(pair, key, task, ledger, self.endpoints, self.played_under)
-                self.counts["played"] += played and not pair.added
+                if played is not None and not pair.added:
+                    self.counts["played"] += 1
+                    first_replies.watch(task, played)
+                del played
                 to_score.put_nowait((key, task))  # a slow judge must not hold up the model
                 await asyncio.sleep(0)  # a script never waits, and would keep replies from being read
 
@@ -273,6 +278,7 @@ class _Sitting:
             judges={judge.abbr: digest(judge.helper_identity()) for judge in self.plan.judges if judged},
             conditions={name: sorted(values) for name, values in ledger.conditions.items()}
             | {name: [value] for name, value in self.scored_under[pair.dataset].items()}
+            | (scorer.readability.label() if scorer.readability else {})
             | ({"source changed during the run": edited} if edited else {}),
             usage=dict(ledger.usage),
             metrics=scorer.totals(episodes),

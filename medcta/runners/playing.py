@@ -13,7 +13,7 @@ from medcta.llms.spec import ModelSpec
 from medcta.runners.plan import Dataset, Pair, Plan
 from medcta.runners.scoring import explain
 from medcta.store.ledger import Key, Ledger
-from medcta.types import Task
+from medcta.types import Episode, Task
 
 _USUAL_CONCURRENCY = 16
 _OTHER_FILES = 32
@@ -27,8 +27,8 @@ async def play_episode(
     ledger: Ledger,
     endpoints: Endpoints,
     conditions: Mapping[Dataset, dict[str, str]],
-) -> bool:
-    """Store the episode, or else why it could not be played. Returns whether it was played."""
+) -> Episode | None:
+    """Store the episode and return it, or else store why it could not be played."""
     benchmark, model = pair.dataset.benchmark, pair.model
     try:
         scripted = isinstance(model.provider, BaselineModel)
@@ -43,12 +43,13 @@ async def play_episode(
             model=model.abbr,
             budgeted=endpoints.budget is not None,
         )
-        episode = (await benchmark.play(task, player)).model_dump(mode="json")
+        episode: Episode = await benchmark.play(task, player)
+        stored = episode.model_dump(mode="json")
     except Exception as error:
         ledger.add_failure(key, explain(error))
-        return False
-    ledger.add_episode(key, episode, {} if pair.added else conditions[pair.dataset] | player.labels)
-    return True
+        return None
+    ledger.add_episode(key, stored, {} if pair.added else conditions[pair.dataset] | player.labels)
+    return episode
 
 
 class Slots:

@@ -10,7 +10,8 @@ from typing import Any
 from medcta.errors import StoreError, Unscored
 from medcta.judge import Judge
 from medcta.parallel import together
-from medcta.runners.plan import Dataset
+from medcta.runners.plan import Pair
+from medcta.runners.readability import Readability
 from medcta.settings import scrub
 from medcta.store.ledger import Key, Ledger, consulted
 from medcta.store.result_files import Packed, pack
@@ -31,10 +32,11 @@ def explain(error: Exception) -> str:
 
 
 class Scorer:
-    """Scores one dataset's episodes. Several judges form a jury, whose score is their mean."""
+    """Scores one model's episodes on one dataset. Several judges form a jury, whose score is their mean."""
 
-    def __init__(self, dataset: Dataset, judges: Sequence[Judge]) -> None:
-        self._dataset, self._benchmark = dataset, dataset.benchmark
+    def __init__(self, pair: Pair, judges: Sequence[Judge]) -> None:
+        self._dataset, self._benchmark = pair.dataset, pair.dataset.benchmark
+        self.readability = None if pair.added else Readability(pair)
         declared = [metric for metric in self._benchmark.metrics() if metric.kind != "difference"]
         self._declared = {metric.name for metric in declared}
         self._judges = judges if any(metric.judged for metric in declared) else ()
@@ -67,6 +69,8 @@ class Scorer:
             return self.unscored(key, explain(error))
         finally:
             consulted.reset(token)
+        if self.readability:
+            self.readability.add(task, episode)
         view = self._view(task, episode, scores)
         return pack(
             EpisodeResult(task=key[0], repeat=key[1], scores=scores, view=view, consulted=asked), texts

@@ -3,7 +3,8 @@
 import contextlib
 import difflib
 import importlib.util
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -11,6 +12,35 @@ from pydantic import AfterValidator, ValidationError
 
 from medcta.errors import InputError
 from medcta.settings.secrets import SECRET_NAME
+
+_PROBLEMS = {
+    "missing": "is missing",
+    "extra_forbidden": "is not a known key",
+    "greater_than": "should be more than {gt:g}",
+    "greater_than_equal": "should be {ge:g} or more",
+    "less_than": "should be less than {lt:g}",
+    "less_than_equal": "should be at most {le:,.10g}",
+    "too_short": "should have {min_length} or more items",
+    "too_long": "should have at most {max_length} items",
+    "string_too_short": "should have {min_length} or more characters",
+    "string_too_long": "should have at most {max_length} characters",
+    "string_pattern_mismatch": "should match {pattern}",
+    "literal_error": "should be {expected}",
+    "enum": "should be {expected}",
+    "finite_number": "should be a finite number",
+    "is_instance_of": "should be a {class}",
+    "json_invalid": "is not valid JSON: {error}",
+}
+_KINDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "string": "text",
+    "path": "a path",
+    "callable": "a function",
+    **dict.fromkeys(("list", "tuple", "set"), "a list"),
+    **dict.fromkeys(("dict", "mapping", "model"), "a dict of keys and values"),
+}
 
 
 def listed(value: Any) -> list[Any]:
@@ -37,13 +67,21 @@ def naming(where: str, as_error: type[Exception] = InputError) -> Iterator[None]
     try:
         yield
     except ValidationError as error:
-        problems = [
-            ": ".join(filter(None, (_field(e["loc"]), e["msg"].removeprefix("Value error, "))))
-            for e in error.errors()[:5]
-        ]
+        problems = [": ".join(filter(None, (_field(e["loc"]), _plain(e)))) for e in error.errors()[:5]]
         raise as_error(f"{where}: {'; '.join(problems)}") from error
     except (ValueError, InputError) as error:
         raise as_error(f"{where}: {error}") from error
+
+
+def _plain(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, in our words."""
+    kind, said, limits = error["type"], str(error["msg"]), error.get("ctx", {})
+    if kind in _PROBLEMS:
+        return _PROBLEMS[kind].format_map(limits)
+    if wanted := _KINDS.get(kind.partition("_")[0]):
+        return f"should be {wanted}"
+    said = re.sub(r"^(Value error|Assertion failed), ", "", said)
+    return re.sub(r"^(Input|Value|String|List|Tuple|Dictionary) should", "should", said)
 
 
 def _field(location: tuple[int | str, ...]) -> str:

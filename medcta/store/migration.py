@@ -93,6 +93,8 @@ def _entry(value: Any) -> Any:
     entry = {k: item if k in ("extra_body", "thinking") else _entry(item) for k, item in value.items()}
     if kind == "ModelSpec":
         del entry["type"]
+        if type(entry["provider"].get("temperature")) is int:  # the default; given, it would hash as 0.0
+            del entry["provider"]["temperature"]
         return {**entry.pop("provider"), **entry}
     if kind in _UNTYPED:
         # It also wrote defaults, and these mean something else when they are given.

@@ -185,7 +185,7 @@ def test_scoring_what_was_not_played_says_so(medcta, serve):
     )
     assert (other.status, "no replies of model x" in other.err) == (2, True)
     assert medcta("run", "config.py", "--mode", "eval", "--reuse").status == 0
-    assert (summary()["m"][STEP, "coverage"], len(server.requests)) == ("2/3", 6)
+    assert (summary()["m"][STEP, "coverage"], len(server.requests)) == ("2/2", 6)
 
 
 def test_runs_started_in_one_second_get_their_own_folders():

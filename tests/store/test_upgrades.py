@@ -1,0 +1,91 @@
+"""Stored runs go on under a release with other default prompts and more fields.
+
+format_1_killed is a run of three benchmarks that release 1.0.0 was killed in the middle of. Its
+finished.csv is the summary that the same release gave on resuming it. Never make these files again.
+"""
+
+import csv
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import every_benchmark
+from tests.support.runs import ROOT, newest_run, start, summary
+
+HERE = Path(__file__).parent
+NOT_SCORES = ("labels", "input_tokens", "output_tokens")
+
+
+@pytest.fixture(scope="module")
+def later_release(tmp_path_factory):
+    """A copy of the package with every prompt reworded, and a field added to three classes."""
+    folder = tmp_path_factory.mktemp("later")
+    shutil.copytree(ROOT / "medcta", folder / "medcta")
+    (folder / "data").symlink_to(ROOT / "data")
+    (folder / "configs").symlink_to(ROOT / "configs")
+    for prompt in folder.glob("medcta/**/*.jinja"):
+        prompt.write_text(f"Reworded.\n{prompt.read_text()}")
+    for name in ("OpenAI", "Parameter", "MedCTA"):
+        pattern = re.compile(rf"^class {name}\(.*:\n", re.M)
+        (source,) = (path for path in folder.glob("medcta/**/*.py") if pattern.search(path.read_text()))
+        source.write_text(pattern.sub(r"\g<0>    added_later: int = 3\n", source.read_text()))
+
+    def run(*arguments):
+        process = start(*arguments, env={**os.environ, "PYTHONPATH": str(folder)})
+        _, err = process.communicate()
+        return process.returncode, err
+
+    return run
+
+
+def scores(path=None):
+    with (path or next(newest_run(".").glob("summary/*.csv"))).open(newline="") as file:
+        return {tuple(row[:4]): row[4] for row in csv.reader(file) if row[2] not in NOT_SCORES}
+
+
+@pytest.mark.parametrize(("stored", "lacking"), [("format_1_killed", 10)])
+def test_a_killed_run_resumes_by_its_folder_to_the_same_scores(later_release, serve, stored, lacking):
+    shutil.copytree(HERE / stored, ".", dirs_exist_ok=True)
+    server = serve(every_benchmark.script)
+    status, err = later_release(
+        "run", newest_run("."), "--base-url", server.url, "--judge-base-url", server.url
+    )
+    assert status == 0, err
+    assert "goes on with the prompts that the run stored" in err
+    assert scores(Path("finished.csv")).items() <= scores().items()
+    assert len(server.requests) == lacking
+    assert "Reworded" not in str(server.requests)
+
+
+def test_a_scored_run_is_scored_again_by_its_config_with_no_request(later_release, serve):
+    shutil.copytree(HERE / "format_1_killed", ".", dirs_exist_ok=True)
+    server = serve(every_benchmark.script)
+    config = every_benchmark.save(every_benchmark.config(server.url, work_dir="."))
+    assert later_release("run", config, "--reuse")[0] == 0
+    sent = len(server.requests)
+    assert later_release("run", config, "--mode", "eval")[0] == 0
+    assert scores(Path("finished.csv")).items() <= scores().items()
+    assert len(server.requests) == sent
+
+
+def test_a_run_with_no_saved_config_goes_on_by_its_first_command(medcta):
+    shutil.copytree(HERE / "format_1", ".", dirs_exist_ok=True)
+    before = summary(".")["scripted"]
+    assert medcta("run", newest_run("."), "--mode", "eval").status == 1  # one episode was never played
+    assert summary(".")["scripted"]["step", "Gacc_gold"] == before["step", "Gacc_gold"]
+    Path("config.py").unlink()
+    assert (
+        "Incomplete: 1 tasks" in medcta("run", newest_run("."), "--mode", "eval").err
+    )  # now it has saved one
+
+
+def test_format_1_shows_its_replies_and_says_that_it_has_no_requests(medcta):
+    shutil.copytree(HERE / "format_1", ".", dirs_exist_ok=True)
+    shown = medcta("show", ".", "--task", "*")
+    assert (shown.status, "stored this reply without its request" in shown.out) == (0, True)
+    assert "incomplete" in medcta("runs", ".").out
+    refused = medcta("export", ".", "--format", "messages")
+    assert (refused.status, "stored no requests" in refused.err) == (2, True)
