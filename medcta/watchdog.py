@@ -7,20 +7,22 @@ standard library, so that it starts in milliseconds.
 import os
 import signal
 import sys
+import time
 
 _SET_CHILD_SUBREAPER = 36  # Linux then hands us the command's orphans, even those that left its group
 
 
-def watched(command: str) -> list[str]:
+def watched(command: str, grace: float = 0) -> list[str]:
     """The arguments to start for a shell command. Start them from this process, in a new session.
 
-    The command and its descendants are killed when it exits, when this process ends, and when the
-    watchdog gets SIGTERM. The exit status is the command's, or 128 plus the signal that ended it.
+    The command and its descendants are ended when it exits, when this process ends, and when the
+    watchdog gets SIGTERM. They get SIGTERM, and SIGKILL `grace` seconds later. The exit status is the
+    command's, or 128 plus the signal that ended it.
     """
-    return [sys.executable, "-I", "-S", __file__, str(os.getpid()), command]
+    return [sys.executable, "-I", "-S", __file__, str(os.getpid()), str(grace), command]
 
 
-def _watch(parent: int, command: str) -> int:
+def _watch(parent: int, grace: float, command: str) -> int:
     if sys.platform == "linux":
         import ctypes
 
@@ -47,19 +49,19 @@ def _watch(parent: int, command: str) -> int:
                 return 128 + received
         return 128 + signal.SIGHUP
     finally:
-        _kill_descendants(child)
+        _end_descendants(child, time.monotonic() + grace)
 
 
-def _kill_descendants(group: int) -> None:
-    _kill(-group)
+def _end_descendants(group: int, deadline: float) -> None:
+    _kill(-group, signal.SIGTERM)
     try:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                for pid in _children():
+                for pid in (-group, *_children()) if time.monotonic() >= deadline else ():
                     _kill(pid)
                 signal.sigwait({signal.SIGCHLD, signal.SIGALRM})
-    except ChildProcessError:  # none is left
-        return
+    except ChildProcessError:  # no child is left, but outside Linux the group's orphans were never ours
+        _kill(-group)
 
 
 def _children() -> list[int]:
@@ -74,12 +76,12 @@ def _children() -> list[int]:
     return found
 
 
-def _kill(pid: int) -> None:
+def _kill(pid: int, how: int = signal.SIGKILL) -> None:
     try:
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, how)
     except OSError:
         return
 
 
 if __name__ == "__main__":
-    sys.exit(_watch(int(sys.argv[1]), sys.argv[2]))
+    sys.exit(_watch(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3]))
