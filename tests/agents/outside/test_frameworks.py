@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,9 @@ from tests.support.tool_calling_models import (
     medrbench_plan,
 )
 
-PYTHON = os.environ.get("MEDCTA_FRAMEWORKS_PYTHON") and Path(os.environ["MEDCTA_FRAMEWORKS_PYTHON"]).absolute()
+PYTHON = (
+    os.environ.get("MEDCTA_FRAMEWORKS_PYTHON") and Path(os.environ["MEDCTA_FRAMEWORKS_PYTHON"]).absolute()
+)
 EXAMPLES = [ROOT / f"examples/{name}_agent.py" for name in ("openai_agents", "pydantic_ai", "smolagents")]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 needs_frameworks = pytest.mark.skipif(
@@ -26,9 +27,10 @@ needs_frameworks = pytest.mark.skipif(
 MEDRBENCH = dict(type="medcta.benchmarks.medrbench.MedRBench", path="sample", search="off", limit=1)
 
 
-def run(medcta, example, **variables):
+def run(medcta, example, model, **variables):
+    variables["models"] = [model | {"agent": {"command": [str(PYTHON), str(example)]}}]
     Path("config.py").write_text("".join(f"{name} = {value!r}\n" for name, value in variables.items()))
-    finished = medcta("run", "config.py", "--agent-command", shlex.join([str(PYTHON), str(example)]))
+    finished = medcta("run", "config.py")
     assert finished.status == 0, finished.err
 
 
@@ -56,13 +58,22 @@ def test_an_example_plays_all_three_benchmarks(medcta, serve, example):
     model, judge = serve(script), serve(judged)
     datasets = [
         dict(type="medcta.benchmarks.medagentbench.MedAgentBench", abbr="ehr", limit=10),
-        dict(type="medcta.benchmarks.medcta.MedCTA", abbr="e2e", mode="every", path="tasks", tool_server="replay"),
+        dict(
+            type="medcta.benchmarks.medcta.MedCTA",
+            abbr="e2e",
+            mode="every",
+            path="tasks",
+            tool_server="replay",
+        ),
         dict(MEDRBENCH, abbr="dialogue", mode="free_turn"),
     ]
-    run(medcta, example, models=[endpoint("m", model.url)], judge=endpoint("j", judge.url), datasets=datasets)
+    run(medcta, example, endpoint("m", model.url), judge=endpoint("j", judge.url), datasets=datasets)
 
     scores = summary()["m"]
-    assert (scores["ehr", "SuccessRate_corrected"], len(result("m", "ehr")["slices"]["kind"])) == ("100.00", 10)
+    assert (scores["ehr", "SuccessRate_corrected"], len(result("m", "ehr")["slices"]["kind"])) == (
+        "100.00",
+        10,
+    )
     assert (scores["e2e", "AnsAcc"], float(scores["e2e", "tool_call"])) == ("100.00", 2)
     assert result("m", "dialogue")["usage"]["keeper"]["requests"] == 1
     assert any("The keeper said: RESULTS OF" in json.dumps(body) for body in judge.requests)
@@ -78,8 +89,10 @@ def judged(body):
 @pytest.mark.slow
 @needs_frameworks
 def test_an_example_runs_with_a_real_local_model(medcta):
-    local = dict(type="medcta.llms.Local", abbr="m", path="HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=20)
-    run(medcta, EXAMPLES[1], models=[local], datasets=[dict(MEDRBENCH, abbr="oracle", mode="oracle")])
+    local = dict(
+        type="medcta.llms.Local", abbr="m", path="HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=20
+    )
+    run(medcta, EXAMPLES[1], local, datasets=[dict(MEDRBENCH, abbr="oracle", mode="oracle")])
     played = result("m", "oracle")
     assert played["usage"]["model"]["output_tokens"] > 0
     assert played["episodes"][0]["view"]["answer"]
