@@ -11,6 +11,7 @@ from medcta.errors import Unscored
 from medcta.files import read_bytes
 from medcta.parallel import together
 from medcta.settings import naming
+from medcta.tools.dicom import check_dicom, is_dicom, render_dicom
 from medcta.tools.shared_work import OncePerFile
 from medcta.types import Image
 
@@ -36,8 +37,12 @@ class UnreadableImage(Unscored):
 def check_image(path: Path) -> None:
     """Raise `InputError` unless the file's header is that of an image within the limits."""
     data = read_bytes(path, MAX_IMAGE_BYTES)
-    with naming(str(path)), _opened(data):
-        pass
+    with naming(str(path)):
+        if is_dicom(data):
+            check_dicom(data, MAX_PIXELS)
+        else:
+            with _opened(data):
+                pass
 
 
 def load_for_model(path: Path) -> Image:
@@ -64,18 +69,22 @@ file_hash = OncePerFile(_sha256, len, 2**20)
 
 
 def load_for_tool(path: Path) -> bytes:
-    """What is uploaded to a tool server. Raises `InputError` if the file cannot be read."""
-    return read_bytes(path, MAX_IMAGE_BYTES)
+    """The file as it is or, for DICOM, a PNG of its pixels. Raises `InputError` if it cannot be read."""
+    if not is_dicom(data := read_bytes(path, MAX_IMAGE_BYTES)):
+        return data
+    with naming(str(path)), _opened(data) as picture:
+        picture.convert("RGB").save(buffer := io.BytesIO(), "png", compress_level=1)
+    return buffer.getvalue()
 
 
 def upload_for_model(data: bytes) -> Image:
-    """The same for a tool's argument. Raises `UnreadableImage`."""
+    """`load_for_model` for an image that was uploaded to a tool. Raises `UnreadableImage`."""
     with naming("the image", UnreadableImage), _opened(data) as picture:
         return _for_model(picture, data)
 
 
 def decode(data: bytes) -> "Picture":
-    """A tool's argument, in the pixels that boxes refer to. Raises `UnreadableImage`."""
+    """An image's bytes as upright RGB, to which a box's coordinates refer. Raises `UnreadableImage`."""
     with naming("the image", UnreadableImage), _opened(data) as picture:
         return _upright_rgb(picture)
 
@@ -106,6 +115,9 @@ class _SentBytes(io.BytesIO):
 def _opened(data: bytes) -> Iterator["Picture"]:
     import PIL.Image
 
+    if is_dicom(data):  # asked first, since a DICOM file may also be a valid TIFF
+        yield render_dicom(data, MAX_PIXELS)
+        return
     too_large = ValueError(f"has more than the limit of {MAX_PIXELS:,} pixels")
     try:
         with PIL.Image.open(io.BytesIO(data), formats=FORMATS) as picture:
@@ -115,7 +127,7 @@ def _opened(data: bytes) -> Iterator["Picture"]:
     except PIL.Image.DecompressionBombError as error:
         raise too_large from error
     except PIL.UnidentifiedImageError as error:
-        raise ValueError(f"is not an image in one of the formats {', '.join(FORMATS)}") from error
+        raise ValueError(f"is not an image in one of the formats {', '.join(FORMATS)}, DICOM") from error
     except Exception as error:  # Pillow's decoders raise many types on a damaged file
         raise ValueError(f"is damaged: {error}") from error
     raise too_large
