@@ -6,6 +6,8 @@ from statistics import fmean
 
 import pytest
 
+from medcta.benchmarks.medrbench.cases import load_cases
+from medcta.benchmarks.medrbench.released import import_replies
 from tests.benchmarks.medrbench import scripted
 from tests.benchmarks.medrbench.scripted import SAMPLE, read_cases, write_config
 from tests.support.runs import result, summary
@@ -127,6 +129,64 @@ def test_bad_files(medcta, name, content, message):
 
 
 def test_an_empty_or_broken_reply_is_a_result(medcta):
-    replies = {"synthetic-t1": {"r": {"content": None}}, "synthetic-t2": {"r": {"content": "half \ud83d"}}}
+    replies = {"synthetic-t1": {"r": {"content": ""}}, "synthetic-t2": {"r": {"content": "half \ud83d"}}}
     assert medcta("run", write_config(None), "--model-outputs", save("r.json", replies)).status == 0
     assert result("r", "treatment")["metrics"] == {"format_error": 2}
+
+
+def test_replies_that_the_authors_scripts_wrote_into_their_cases(medcta, judge):
+    cases = json.loads((SAMPLE / "diagnosis_synthetic.json").read_bytes())
+    for case in cases.values():
+        text = f"### Resoning:\n<step 1> a\n### Answer:\n{case['generate_case']['diagnosis_results']}"
+        case["raw_case"] = text
+        case["qwq"] = {"input": "the prompt", "content": text}
+        case["deepseekr1"] = {"input": "the prompt", "out_reasoning": "Hmm.", "out_answer": text}
+        case["r1"] = {"reasoning": "Hmm.", "content": text}
+        case["baichuan"] = text
+    config = write_config(None, judge, only_metrics="accuracy")
+    assert medcta("run", config, "--model-outputs", save("oracle_diagnosis_qwq.json", cases)).status == 0
+    models = ["qwq", "deepseekr1", "r1", "baichuan"]
+    accuracy = 100 * fmean(
+        scripted.accepts(case.answer, case.answer) for case in load_cases(SAMPLE)["diagnosis"]
+    )
+    assert [result(model, "oracle")["metrics"] for model in models] == [
+        pytest.approx({"Accuracy": accuracy, "format_error": 0})
+    ] * 4
+    assert not {"raw_case", "generate_case"} & summary().keys()
+    episodes = import_replies(Path("oracle_diagnosis_qwq.json"), "oracle", load_cases(SAMPLE))
+    assert [episodes[model]["synthetic-d1"].replies[0].reasoning for model in models] == [
+        "",
+        "Hmm.",
+        "Hmm.",
+        "",
+    ]
+
+
+def test_folders_with_a_log_for_each_case(medcta):
+    for folder, mode, key in (
+        ("logs/1_turn_qwq", "one_turn", "output_messages"),
+        ("logs/level3/qwq", "free_turn", "deepseek_messages"),
+    ):
+        Path(folder).mkdir(parents=True)
+        for case_id, models in dialogues(mode, key).items():
+            save(f"{folder}/log_{case_id}.json", models["r"] | {"ground_truth": "Flu", "turns": 2})
+        whole = import_replies(Path(save("whole.json", dialogues(mode, key))), mode, load_cases(SAMPLE))
+        for source in ("logs", folder):
+            assert import_replies(Path(source), mode, load_cases(SAMPLE)) == {"qwq": whole["r"]}
+    assert medcta("run", write_config(None), "--model-outputs", "logs").status == 0
+    assert settings_scored("qwq") == {"one_turn", "free_turn"}
+
+
+def test_a_request_that_failed_for_the_authors_is_unscored(medcta):
+    failures = [None, "Error.", {"content": None}, {"content": "Error."}, {"out_answer": None}]
+    models = {f"m{n}": failure for n, failure in enumerate(failures)}
+    replies = {"synthetic-t1": dict.fromkeys(models, SINGLE), "synthetic-t2": models}
+    done = medcta("run", write_config(None), "--model-outputs", save("r.json", replies))
+    assert done.status == 1 and done.err.count("requests failed") == len(failures)
+    assert {result(model, "treatment")["metrics"]["format_error"] for model in models} == {0}
+
+    asked, reply = {"role": "user", "content": "?"}, {"role": "assistant", "content": SINGLE["content"]}
+    cut = [[asked], [asked, reply, asked], [asked, reply | {"content": {"answer": None}}], None]
+    file = {"synthetic-d1": {f"m{n}": {"messages": messages} for n, messages in enumerate(cut)}}
+    episodes = import_replies(Path(save("free_turn.json", file)), "free_turn", load_cases(SAMPLE))
+    assert episodes == {model: {} for model in file["synthetic-d1"]}
