@@ -3,21 +3,28 @@
 import contextlib
 import importlib.util
 import io
+import logging
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
 
-from medcta.compat.configs.opencompass import PACKAGES
+from medcta.compat.configs.agentbench import expand
+from medcta.compat.configs.opencompass import PACKAGES, with_stand_in
 from medcta.errors import InputError
 from medcta.files import MAX_DEPTH, contents, parse_json, read_text, shipped, too_deep
 from medcta.settings import resolve, scrub, suggest
 
+log = logging.getLogger(__name__)
+
 MAX_CONFIG_BYTES = 4 * 2**20
 MAX_VALUES = 1_000_000
+_ADJUSTING = threading.RLock()
+"""mmengine is adjusted for the whole process, so threads take turns to load a config."""
 
 
 def find_config(name: str) -> Path:
@@ -34,30 +41,43 @@ def find_config(name: str) -> Path:
 
 def read_config(path: Path) -> dict[str, Any]:
     """The config's variables. Modules beside the file, or in the working folder, can be imported."""
-    text = read_text(path, MAX_CONFIG_BYTES)
     sys.path += [folder for folder in (str(path.resolve().parent), str(Path.cwd())) if folder not in sys.path]
+    variables = _read_file(path)
+    if path.suffix != ".py":
+        variables = _within_limits(
+            expand(variables, path, lambda file: _read_file(file, imported=True)), path
+        )
+    if not isinstance(variables, dict):
+        raise InputError(f"{path}: should map keys, such as datasets or assignments, to their values")
+    return {str(name): value for name, value in variables.items()}
+
+
+def _read_file(path: Path, imported: bool = False) -> Any:
+    text = read_text(path, MAX_CONFIG_BYTES)
     if path.suffix == ".py":
         variables = _run_python(path)
     elif path.suffix.lower() in (".yaml", ".yml"):
-        variables = _parse_yaml(text, path)
+        variables = _parse_yaml(text, path, imported)
     elif path.suffix.lower() == ".json":
         variables = parse_json(text, str(path))
     else:
         raise InputError(f"{path}: a config's name ends in .py, .yaml, .yml or .json")
-    if not isinstance(variables, dict):
-        raise InputError(f"{path}: should map keys, such as datasets or assignments, to their values")
+    return _within_limits(variables, path)
+
+
+def _within_limits(variables: Any, path: Path) -> Any:
     if _too_many(variables):
         raise InputError(f"{path}: holds more than {MAX_VALUES:,} values, or holds itself")
     if too_deep(variables):
         raise InputError(f"{path}: nested more than {MAX_DEPTH} levels deep")
-    return {str(name): value for name, value in variables.items()}
+    return variables
 
 
 def _run_python(path: Path) -> dict[str, Any]:
     from mmengine.config import Config
 
     try:
-        with _adjusted_mmengine():
+        with _ADJUSTING, _adjusted_mmengine():
             config = Config.fromfile(path, format_python_code=False)
         own, everything = config.to_dict(), config.to_dict(keep_imported=True)
     except InputError:
@@ -84,7 +104,7 @@ def _adjusted_mmengine() -> Iterator[None]:
 
     def open_config(file: str, mode: str = "r", **options: Any) -> IO[Any]:
         if mode == "r":
-            return io.StringIO(read_text(Path(file), MAX_CONFIG_BYTES))
+            return io.StringIO(with_stand_in(read_text(Path(file), MAX_CONFIG_BYTES), Path(file)))
         return Path(file).open(mode, **options)
 
     def is_imported(module: str) -> bool:
@@ -115,7 +135,8 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _parse_yaml(text: str, path: Path) -> Any:
+def _parse_yaml(text: str, path: Path, imported: bool) -> Any:
+    """A repeated key is refused, except in an imported file: MedAgentBench's own list of agents has one."""
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -124,8 +145,10 @@ def _parse_yaml(text: str, path: Path) -> Any:
             for key, _ in node.value:
                 if isinstance(key, yaml.ScalarNode):
                     if key.value in seen and key.value != "<<":
-                        line = key.start_mark.line + 1
-                        raise InputError(f"{path}, line {line}: the key {key.value!r} appears twice")
+                        twice = f"{path}, line {key.start_mark.line + 1}: the key {key.value!r} appears twice"
+                        if not imported:
+                            raise InputError(twice)
+                        log.info("%s, and the last one counts", twice)
                     seen.add(key.value)
             return node
 

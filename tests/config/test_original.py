@@ -2,12 +2,15 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from medcta.config.flags import Flags
 from medcta.config.load import load_config
+from medcta.config.source import read_config
+from medcta.errors import InputError
 from tests.support.medcta_scripts import reference_model, save_tasks, small_tasks
 from tests.support.runs import summary
 
@@ -142,3 +145,70 @@ def test_a_custom_agent_without_the_modes_method_is_refused(medcta):
     Path("stepper.py").write_text("class Stepper:\n    def next_step(self, history, resources, stop): ...\n")
     done = medcta("run", write("from stepper import Stepper\nmodels = [dict(type=Stepper)]", "every"))
     assert done.status == 2 and "Stepper has no chat method" in done.err
+
+
+@pytest.mark.parametrize(
+    ("tools", "mode", "metric"),
+    [
+        ("tool_meta='data/MCTA/toolmeta.json'", "every_with_gt", "ArgAcc"),
+        ("tool_server='replay'", "every", "AnsAcc"),
+    ],
+)
+def test_medctas_config_runs_without_the_dataset_file_that_its_repository_lacks(
+    medcta, server, tools, mode, metric
+):
+    config = CONFIG.replace(".sets import bench", ".datasets.gta_bench import gta_bench_datasets")
+    models = TWO_MODELS.replace("URL", server.url).replace("tool_server=None, tool_meta=None", tools)
+    Path("eval_medcta_bench.py").write_text(config + models)
+    done = medcta("run", "./eval_medcta_bench.py", "--data", "tasks")
+    assert (done.status, summary()["good"]["gta_bench", metric]) == (0, "100.00")
+    assert done.err.count("datasets/gta_bench.py is missing") == 1 and f"mode {mode!r}" in done.err
+
+    Path("datasets").mkdir()
+    theirs = DATASETS.replace("bench = ", "gta_bench_datasets = ").replace("'gta_bench'", "'own'")
+    Path("datasets/gta_bench.py").write_text(theirs.replace("PLAYED", mode).replace("SCORED", mode))
+    assert [dataset.abbr for dataset in load_config(Flags("./eval_medcta_bench.py")).datasets] == ["own"]
+
+
+def test_the_model_keys_of_todays_opencompass(medcta, server):
+    models = f"""
+from opencompass.models import OpenAISDK
+from opencompass.utils.text_postprocessors import extract_non_reasoning_content
+models = [dict(
+    type=OpenAISDK, path='good', key='EMPTY', openai_api_base=['{server.url}', '{server.url}/other'],
+    pred_postprocessor=dict(type=extract_non_reasoning_content), tokenizer_path='a/b', verbose=True,
+    think_tag='</think>', max_workers=4, status_code_mappings={{400: ''}}, min_out_len=1, max_out_len=99,
+    extra_body=dict(top_k=5),
+    openai_extra_kwargs=dict(seed=7, temperature=0.5, extra_body=dict(min_p=0.1),
+                             extra_headers=dict(Team='a')))]
+"""
+    done = medcta("run", write(models))
+    assert (done.status, done.err.count("have no effect here"), done.err.count("first of its 2 URLs")) == (
+        0,
+        1,
+        1,
+    )
+    sent = {key: value for key, value in server.requests[0].items() if key not in ("messages", "stop")}
+    assert sent == dict(model="good", temperature=0.5, max_tokens=99, top_k=5, seed=7, min_p=0.1)
+    assert server.headers[0]["team"] == "a"
+
+
+def test_keys_of_the_other_opencompass_classes():
+    models = """
+models = [
+    dict(type='HuggingFacewithChatTemplate', path='h', tokenizer_path='h', stop_words=['<e>'], batch_size=8,
+         model_kwargs=dict(device_map='auto', torch_dtype='torch.bfloat16', trust_remote_code=True)),
+    dict(type='ClaudeSDK', path='c', key='ENV', thinking=dict(type='adaptive'),
+         claude_extra_kwargs=dict(top_k=3))]
+"""
+    local, claude = (model.provider for model in load_config(Flags(write(models))).models)
+    assert (local.stop, local.dtype, local.trust_remote_code) == (("<e>",), "bfloat16", True)
+    assert claude.extra_body == {"thinking": {"type": "adaptive"}, "top_k": 3}
+    with pytest.raises(InputError, match="peft_path"):
+        load_config(Flags(write(models.replace("tokenizer_path", "peft_path"))))
+
+
+def test_threads_can_load_configs_at_once():
+    path = Path(write("import os\nimport time\ntime.sleep(0.01)\nwork_dir = os.path.join('a', 'b')\n"))
+    with ThreadPoolExecutor(4) as pool:
+        assert {config["work_dir"] for config in pool.map(read_config, [path] * 12)} == {"a/b"}

@@ -1,10 +1,12 @@
-"""The original's vocabulary, turned into ours. Its models' part is in opencompass_models.py."""
+"""Turning a config written for OpenCompass or AgentBench into ours. Models are in opencompass_models.py."""
 
 import logging
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from medcta.compat.configs.agentbench import agentbench_class, translate_agent, translate_task
 from medcta.compat.configs.opencompass_models import Entry, Unused, class_name, translate_model
 from medcta.settings import listed, naming, refuse_unknown
 
@@ -19,6 +21,15 @@ _UNUSED_READER = ("input_columns", "output_column", "train_split", "test_split",
 _UNUSED_INFER = ("prompt_template", "ice_template", "retriever")
 _UNUSED_EVAL = ("pred_role", "pred_postprocessor", "dataset_postprocessor", "num_gpus")
 _SLURM_KEYS = ("max_task_size", "max_num_workers", "partition", "quotatype", "qos", "retry")
+_MISSING_IMPORT = re.compile(
+    r"^with read_base\(\):.*\n(?P<before>(?:(?:[ \t].*)?\n)*?)"
+    r"[ \t]+from \.datasets\.gta_bench import (?:\*|gta_bench_datasets(?: as (?P<name>\w+))?).*\n?"
+    r"(?P<after>(?:(?:[ \t].*)?\n)*)",
+    re.M,
+)
+_STAND_IN = [
+    dict(abbr="gta_bench", type="GTABenchDataset", path="data/medcta_dataset", mode_from_models=True)
+]
 
 
 def translate(
@@ -34,13 +45,16 @@ def translate(
         entries = []
         for index, entry in enumerate([] if key in replaced else listed(config.get(key))):
             with naming(f"{key}[{index}]", ValueError):
-                entries.append(translate_model(entry, dataset_keys.get("agent"), unused))
+                if agentbench_class(entry):
+                    entries.append(translate_agent(entry, unused))
+                else:
+                    entries.append(translate_model(entry, dataset_keys.get("agent"), unused))
         config[key] = entries
     if "datasets" in config:
         entries = []
         for index, entry in enumerate(listed(config["datasets"])):
             with naming(f"datasets[{index}]", ValueError):
-                entries.append(_with_tools(_dataset(entry, unused), models, dataset_keys))
+                entries.append(_with_tools(_dataset(entry, models, unused), models, dataset_keys))
         config["datasets"] = entries
     if isinstance(infer := config.pop("infer", None), Mapping):
         with naming("infer", ValueError):
@@ -53,12 +67,39 @@ def translate(
     return config
 
 
-def _dataset(entry: Any, unused: Unused) -> Any:
+def with_stand_in(source: str, path: Path) -> str:
+    """The config's source, with a stand-in if it imports the dataset file that MedCTA's repository lacks."""
+    if not (block := _MISSING_IMPORT.search(source)) or (path.parent / "datasets" / "gta_bench.py").is_file():
+        return source
+    others = block["before"] + block["after"]
+    opening = "with read_base():" if re.search(r"(?m)^\s+from ", others) else ""
+    assignment = f"{block['name'] or 'gta_bench_datasets'} = {_STAND_IN!r}"
+    return f"{source[: block.start()]}{assignment}\n{opening}\n{others}{source[block.end() :]}"
+
+
+def _stand_in_mode(models: list[Any]) -> str:
+    """MedCTA's README pairs a model's `tool_server` with end-to-end mode, and `tool_meta` with step mode."""
+    served = any(isinstance(model, Mapping) and model.get("tool_server") for model in models)
+    mode = "every" if served else "every_with_gt"
+    log.warning(
+        "datasets/gta_bench.py is missing, as in MedCTA's repository. In its place stands the dataset "
+        "gta_bench, read from --data or data/medcta_dataset, in mode %r since %s model names a tool_server",
+        mode,
+        "a" if served else "no",
+    )
+    return mode
+
+
+def _dataset(entry: Any, models: list[Any], unused: Unused) -> Any:
+    if agentbench_class(entry):
+        return translate_task(entry, unused)
     if (name := class_name(entry)) is None:
         return entry
     if name != "GTABenchDataset":
         raise ValueError(f"of OpenCompass's datasets only GTABenchDataset can be run, and this is {name}")
     entry = dict(entry)
+    if entry.pop("mode_from_models", False):
+        entry["mode"] = _stand_in_mode(models)
     reader = _section(entry, "reader_cfg", ["test_range"], _UNUSED_READER, unused)
     infer = _section(entry, "infer_cfg", ["inferencer"], _UNUSED_INFER, unused)
     scoring = _section(entry, "eval_cfg", ["evaluator"], _UNUSED_EVAL, unused)

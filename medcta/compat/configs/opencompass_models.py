@@ -9,7 +9,7 @@ from medcta.agents.choice import agent_named
 from medcta.compat.agents.lagent import Lagent
 from medcta.compat.agents.original import OriginalAgent, OwnModel, is_original_agent
 from medcta.llms.spec import PROVIDERS, ModelSpec
-from medcta.settings import hide_secrets, naming, resolve
+from medcta.settings import hide_secrets, listed, naming, refuse_unknown, resolve
 
 log = logging.getLogger(__name__)
 
@@ -18,15 +18,26 @@ Entry = dict[str, Any]
 _PROVIDERS = {
     "OpenAI": "openai",
     "OpenAISDK": "openai",
+    "OpenAISDKStreaming": "openai",
     "Claude": "anthropic",
+    "ClaudeSDK": "anthropic",
     "Gemini": "gemini",
     "HuggingFace": "local",
     "HuggingFaceCausalLM": "local",
     "HuggingFacewithChatTemplate": "local",
 }
 _RENAMED = {"openai_api_base": "base_url", "max_out_len": "max_tokens"}
-_UNUSED_MODEL = ("batch_size", "run_cfg", "summarizer_abbr")
-_UNUSED_LLM = ("max_seq_len", "meta_template", "rpm_verbose", "mode", *_UNUSED_MODEL)
+_UNUSED_MODEL = ("batch_size", "run_cfg", "summarizer_abbr", "pred_postprocessor", "min_out_len")
+# From the signatures of these classes in OpenCompass 0.5.4. `peft_path` is left out on purpose: ignoring it
+# would score another model.
+_UNUSED_LLM = (
+    *("max_seq_len", "meta_template", "rpm_verbose", "mode", "verbose", "think_tag", "max_workers"),
+    *("openai_proxy_url", "http_client_cfg", "status_code_mappings", "image_format", "image_min_edge"),
+    *("stream", "stream_chunk_size", "finish_reason_confirm", "tokenizer_path", "tokenizer_kwargs"),
+    *("hf_cache_dir", "batch_padding", "pad_token_id", "extract_pred_after_decode"),
+    *_UNUSED_MODEL,
+)
+_REQUEST_KEYS = ("openai_extra_kwargs", "claude_extra_kwargs")
 _TOOL_KEYS = ("tool_server", "tool_meta")
 _LAGENT_MAX_TURN = 4
 
@@ -122,20 +133,50 @@ def _llm(given: Any, unused: Unused) -> Entry:
         raise _no_counterpart(name)
     entry: Entry = {_RENAMED.get(key) or key: value for key, value in given.items() if value is not None}
     entry["type"] = PROVIDERS[provider]
-    unused.take(entry, _UNUSED_LLM)
+    unused.take(entry, [key for key in _UNUSED_LLM if key not in resolve(entry["type"]).model_fields])
+    for key, plural in (("key", "keys"), ("base_url", "URLs")):
+        _use_first(entry, key, plural)
     _settle_key(entry)
+    take_request_fields(entry, {key: entry.pop(key) for key in ("extra_headers",) if key in entry})
+    for key in _REQUEST_KEYS:
+        if not isinstance(fields := entry.pop(key, {}), Mapping):
+            raise ValueError(f"{key}: should be a dict")
+        take_request_fields(entry, fields)
     if provider == "openai":
         _openai_extras(entry)
     elif provider == "gemini":
         _gemini_extras(entry)
+    elif provider == "local":
+        _local_extras(entry, unused)
+    elif thinking := entry.pop("thinking", None):
+        take_request_fields(entry, {"thinking": thinking})
     return entry
 
 
+def take_request_fields(entry: Entry, fields: Mapping[str, Any]) -> None:
+    """Add what the original puts into each request, or hands to the provider's SDK, to a model's entry."""
+    hide_secrets(fields)
+    for key, value in fields.items():
+        if key in ("temperature", "max_tokens", "stop", "timeout"):
+            entry[key] = () if key == "stop" and value is None else value
+        elif key in ("extra_body", "extra_headers") and isinstance(value, Mapping):
+            ours = "headers" if key == "extra_headers" else key
+            entry[ours] = {**entry.get(ours, {}), **value}
+        elif key != "stream":  # it changes how a reply arrives, and not the reply
+            entry["extra_body"] = {**entry.get("extra_body", {}), key: value}
+    if "max_completion_tokens" in fields:  # OpenAI refuses a request with both
+        entry["max_tokens"] = None
+
+
+def _use_first(entry: Entry, key: str, plural: str) -> None:
+    if isinstance(values := entry.get(key), list | tuple):
+        if len(values) > 1:
+            log.warning("%s: only the first of its %d %s is used", entry.get("path"), len(values), plural)
+        del entry[key]
+        entry.update({key: values[0]} if values else {})
+
+
 def _settle_key(entry: Entry) -> None:
-    if isinstance(keys := entry.get("key"), list | tuple):
-        if len(keys) > 1:
-            log.warning("%s: only the first of its %d keys is used", entry.get("path"), len(keys))
-        entry["key"] = keys[0] if keys else "ENV"
     # EMPTY is kept for one's own server, so that the key in the environment is not sent there.
     if entry.get("key") == "ENV" or (entry.get("key") == "EMPTY" and "base_url" not in entry):
         del entry["key"]
@@ -147,7 +188,7 @@ def _openai_extras(entry: Entry) -> None:
         first = organisations if isinstance(organisations, str) else organisations[0]
         entry["headers"] = {"OpenAI-Organization": first, **entry.get("headers", {})}
     known = ["type", *resolve(entry["type"]).model_fields, *ModelSpec.model_fields]
-    theirs = [*_RENAMED, *_UNUSED_LLM, *_TOOL_KEYS]
+    theirs = [*_RENAMED, *_REQUEST_KEYS, *_UNUSED_LLM, *_TOOL_KEYS]
     for key in [key for key in entry if key not in known]:
         if close := difflib.get_close_matches(key, known + theirs, n=1, cutoff=0.85):
             if close[0] != key:
@@ -163,6 +204,18 @@ def _gemini_extras(entry: Entry) -> None:
         sampling["thinking_config"] = {"thinking_level": level}
     if sampling:
         entry["extra_body"] = sampling | entry.get("extra_body", {})
+
+
+def _local_extras(entry: Entry, unused: Unused) -> None:
+    if stops := [*listed(entry.pop("stop_words", None)), *listed(entry.pop("end_str", None))]:
+        entry["stop"] = [*listed(entry.get("stop")), *stops]
+    loading = dict(entry.pop("model_kwargs", {}))
+    if dtype := loading.pop("torch_dtype", None):
+        loading["dtype"] = str(dtype).removeprefix("torch.")
+    unused.take(loading, ("device_map", "attn_implementation", "use_flash_attention_2"))
+    with naming("model_kwargs", ValueError):
+        refuse_unknown(loading, ("dtype", "revision", "trust_remote_code"))
+    entry.update(loading)
 
 
 def _no_counterpart(name: str) -> ValueError:
