@@ -1,7 +1,9 @@
 """Prompts are Jinja files beside the code that sends them, and a config can replace any of them."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from medcta.settings import refuse_unknown
 
 MAX_QUOTED = 40_000
 _JINJA = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+_stored = ContextVar("stored", default=False)
 
 
 class Prompts(dict[str, str]):
@@ -28,7 +31,8 @@ def load_prompts(folder: Path, replaced: Mapping[str, str]) -> Prompts:
     refuse_unknown(replaced, prompts, "prompt")
     for name, given in replaced.items():
         text = read_text(Path(given).expanduser(), 2**20) if given.endswith(".jinja") else given
-        if text == prompts[name]:
+        if text == prompts[name] or _stored.get():
+            prompts[name] = text
             continue
         try:
             _compile(text)
@@ -37,6 +41,16 @@ def load_prompts(folder: Path, replaced: Mapping[str, str]) -> Prompts:
             raise ValueError(f"prompt {name!r}: {error}") from error
         prompts[name] = text
     return prompts
+
+
+@contextlib.contextmanager
+def reading_stored(stored: bool = True) -> Iterator[None]:
+    """While a run's own config is read: its prompts may use a variable that our rewording has dropped."""
+    token = _stored.set(stored)
+    try:
+        yield
+    finally:
+        _stored.reset(token)
 
 
 def replaced_prompts(folder: Path, prompts: Mapping[str, str]) -> dict[str, str]:

@@ -14,6 +14,7 @@ from medcta.config.schema import EpisodeLimits, RunConfig, known_keys
 from medcta.config.source import find_config, read_config
 from medcta.llms.provider import RemoteProvider
 from medcta.llms.spec import ModelSpec
+from medcta.prompts import reading_stored
 from medcta.report.runs import open_run
 from medcta.settings import listed, naming, refuse_unknown
 from medcta.settings.saving import with_imports
@@ -69,7 +70,8 @@ def load_config(
         variables = stored.inherit(variables, flags, run, plays=plays)
         if not (plays or flags.models or variables["models"]):
             flags = _without_model_flags(flags)
-    with naming(source.name):
+    edits_prompts = any("prompts" in key for key, _ in flags.overrides)
+    with naming(source.name), reading_stored(source.run is not None and not edits_prompts):
         variables = apply_flags(variables, flags)
         if source.run and plays and flags.models:  # those that have not finished go on beside the new ones
             named = {model.abbr for model in map(ModelSpec.model_validate, with_imports(variables["models"]))}

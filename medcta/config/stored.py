@@ -16,6 +16,7 @@ from medcta.errors import InputError
 from medcta.files import contents
 from medcta.llms.scripted import BaselineModel, Recorded
 from medcta.llms.spec import ModelSpec, parse_model
+from medcta.prompts import reading_stored
 from medcta.settings import listed, naming, resolve
 from medcta.settings.saving import UNSAVED, with_imports
 from medcta.store.run import RunFolder
@@ -117,7 +118,7 @@ def saved_benchmark(run: RunFolder, name: str) -> Benchmark[Any, Any]:
     """One of the run's datasets, built to be scored."""
     if (entry := run.manifest.entry("datasets", name)) is None:
         raise NotSaved(run, "it holds no saved config")
-    with naming(f"dataset {name}"):
+    with naming(f"dataset {name}"), reading_stored():
         return build_benchmark(with_imports(_buildable(run, entry, plays=False)))
 
 

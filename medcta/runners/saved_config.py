@@ -62,7 +62,7 @@ def config_text(plan: Plan, manifest: Manifest) -> str:
 
 def _entry(manifest: Manifest, name: str, settings: Any) -> dict[str, Any]:
     withheld: list[str] = []
-    entry = dict(as_entry(settings, withheld))
+    entry = {**as_entry(settings, withheld), "abbr": settings.abbr}
     if withheld:
         manifest.withheld[name] = withheld
     return entry

@@ -27,7 +27,7 @@ def later_release(tmp_path_factory):
     (folder / "data").symlink_to(ROOT / "data")
     (folder / "configs").symlink_to(ROOT / "configs")
     for prompt in folder.glob("medcta/**/*.jinja"):
-        prompt.write_text(f"Reworded.\n{prompt.read_text()}")
+        prompt.write_text("Reworded.")
     for name in ("OpenAI", "Parameter", "MedCTA"):
         pattern = re.compile(rf"^class {name}\(.*:\n", re.M)
         (source,) = (path for path in folder.glob("medcta/**/*.py") if pattern.search(path.read_text()))
@@ -54,7 +54,6 @@ def test_a_killed_run_resumes_by_its_folder_to_the_same_scores(later_release, se
         "run", newest_run("."), "--base-url", server.url, "--judge-base-url", server.url
     )
     assert status == 0, err
-    assert "goes on with the prompts that the run stored" in err
     assert scores(Path("finished.csv")).items() <= scores().items()
     assert len(server.requests) == lacking
     assert "Reworded" not in str(server.requests)
@@ -64,7 +63,8 @@ def test_a_scored_run_is_scored_again_by_its_config_with_no_request(later_releas
     shutil.copytree(HERE / "format_1_killed", ".", dirs_exist_ok=True)
     server = serve(every_benchmark.script)
     config = every_benchmark.save(every_benchmark.config(server.url, work_dir="."))
-    assert later_release("run", config, "--reuse")[0] == 0
+    status, err = later_release("run", config, "--reuse")
+    assert (status, "goes on with the prompts that the run stored" in err) == (0, True)
     sent = len(server.requests)
     assert later_release("run", config, "--mode", "eval")[0] == 0
     assert scores(Path("finished.csv")).items() <= scores().items()
