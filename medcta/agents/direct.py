@@ -16,7 +16,4 @@ class Direct(Prompted):
     prompt_folder: ClassVar[str] = "direct"
 
     async def step(self, llm: LLM, problem: Problem, history: Sequence[Turn], last: bool) -> Turn:
-        return Turn(reply=await llm.chat(self.next_request(problem, history, last)), protocol="plain")
-
-    def next_request(self, problem: Problem, history: Sequence[Turn], last: bool) -> Request:
-        return Request((self.question(problem),))
+        return Turn(reply=await llm.chat(Request((self.question(problem),))), protocol="plain")

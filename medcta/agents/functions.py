@@ -21,15 +21,15 @@ class FunctionCalling(Prompted):
     prompt_folder: ClassVar[str] = "functions"
 
     async def step(self, llm: LLM, problem: Problem, history: Sequence[Turn], last: bool) -> Turn:
-        return Turn(reply=await llm.chat(self.next_request(problem, history, last)), protocol="functions")
-
-    def next_request(self, problem: Problem, history: Sequence[Turn], last: bool) -> Request:
-        messages = [Message("system", render(self.prompts["system"])), self.question(problem)]
+        messages = [
+            Message("system", render(self.prompts["system"], files=problem.files)),
+            self.question(problem),
+        ]
         for number, turn in enumerate(history):
             messages += _exchange(turn, problem, number)
         sent = with_closing(messages, render(self.prompts["last"])) if last else tuple(messages)
         functions = tuple(tool.as_function() for tool in problem.tools.values())
-        return Request(sent, functions, may_call=not last)
+        return Turn(reply=await llm.chat(Request(sent, functions, may_call=not last)), protocol="functions")
 
 
 def result_text(seen: Observation) -> str:

@@ -4,17 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import cast
 
 from medcta.agents.contract import Agent, Problem, Toolbox, Turn, max_turn
-from medcta.agents.direct import Direct
-from medcta.agents.functions import FunctionCalling
 from medcta.agents.loop import Act, take_turns
 from medcta.agents.moves import Call, Move, read_call
-from medcta.agents.react import ReAct
 from medcta.environments import Action, Environment, Service, task_text
 from medcta.prompts import load_prompts, render
-from medcta.types import LLM, Function, FunctionCall, Message, Observation, Request
+from medcta.types import LLM, Function, FunctionCall, Message, Observation
 
 _OPENING = load_prompts(Path(__file__).parent / "prompts" / "problem", {})["opening"]
 
@@ -84,15 +80,6 @@ async def prepared(agent: Agent, problem: Problem) -> Problem:
         return problem
     images = await problem.load_images()
     return replace(problem, images=lambda: images)
-
-
-def first_request(agent: object, problem: Problem) -> Request | None:
-    """Without images. It is known only for our own agents."""
-    if type(agent) not in (ReAct, FunctionCalling, Direct):
-        return None
-    return cast(ReAct | FunctionCalling | Direct, agent).next_request(
-        replace(problem, images=tuple), (), False
-    )
 
 
 def as_turn(action: Action, problem: Problem) -> Turn:

@@ -23,11 +23,12 @@ class ReAct(Prompted):
     prompt_folder: ClassVar[str] = "react"
 
     async def step(self, llm: LLM, problem: Problem, history: Sequence[Turn], last: bool) -> Turn:
-        reply = await llm.chat(self.next_request(problem, history, last))
-        return Turn(reply=reply, protocol="react" if self.parser == "tolerant" else "react_published")
-
-    def next_request(self, problem: Problem, history: Sequence[Turn], last: bool) -> Request:
-        system = render(self.prompts["system"], tools=list(problem.tools.values()), example=self.example)
+        system = render(
+            self.prompts["system"],
+            tools=list(problem.tools.values()),
+            example=self.example,
+            files=problem.files,
+        )
         messages = [Message("system", system), self.question(problem)]
         for turn in history:
             messages.append(Message("assistant", _as_said(turn, problem)))
@@ -35,7 +36,8 @@ class ReAct(Prompted):
                 Message("user", render(self.prompts["observation"], observations=turn.observations))
             )
         sent = with_closing(messages, render(self.prompts["last"])) if last else tuple(messages)
-        return Request(sent)
+        reply = await llm.chat(Request(sent))
+        return Turn(reply=reply, protocol="react" if self.parser == "tolerant" else "react_published")
 
 
 def write_move(move: Move) -> str:

@@ -14,7 +14,7 @@ from medcta.judge import Judge
 from medcta.judge.damage import ReferenceCopy
 from medcta.llms.spec import ModelSpec
 from medcta.settings import Name, Settings, describe
-from medcta.types import LLM, Entry, Episode, EpisodeView, Finding, Metric, Request, Score, Task, TaskView
+from medcta.types import LLM, Entry, Episode, EpisodeView, Finding, Metric, Score, Task, TaskView
 
 T = TypeVar("T", bound=Task)
 E = TypeVar("E", bound=Episode)
@@ -77,10 +77,6 @@ class Benchmark(Settings, Generic[T, E]):
     def requests(self, task: T, model: ModelSpec) -> tuple[int, int]:
         """The fewest and the most requests to the model for one episode, for `--dry-run`."""
         return 1, 1
-
-    def first_request(self, task: T, model: ModelSpec) -> Request | None:
-        """An episode's first request, without images, if it is known before playing. It estimates tokens."""
-        return None
 
     def source_files(self) -> list[Path]:
         """Code that the settings name, such as a grader. A resumed run says if such a file has changed."""

@@ -20,18 +20,28 @@ def add_command(commands: Commands) -> None:
     add = parser.add_argument
     add("source", metavar="DATA", help="a dataset's folder or file, or a config")
     add("--data", metavar="PATH", help="with a config, the data to read in place of its own")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a key, such as dataset.columns.answer=Truth",
+    )
     add("--all", action="store_true", help=f"spell out every finding, and not {_EXAMPLES} of each kind")
     add("--json", action="store_true", help="print every finding as JSON")
     add("--strict", action="store_true", help="exit with status 1 if anything is found")
 
 
 def _audit(arguments: argparse.Namespace) -> int:
+    from medcta.api.options import read_options
     from medcta.config.load import load_config
     from medcta.config.recognise import flags_for
     from medcta.report.tables import one_line
     from medcta.runners.audit import audit
 
-    audits = audit(load_config(flags_for(arguments.source, arguments.data)).datasets)
+    flags = flags_for(arguments.source, arguments.data)
+    keywords = {"data": flags.dataset_keys.get("path"), "set": arguments.set}
+    audits = audit(load_config(read_options(flags.config, keywords).flags).datasets)
     if arguments.json:
         print(json.dumps({"audits": [_as_json(found) for found in audits]}, indent=1))
     else:

@@ -18,7 +18,7 @@ from medcta.benchmarks.interactive import Interactive, Session, opening_template
 from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
 from medcta.benchmarks.medagentbench.commands import read_commands
-from medcta.benchmarks.medagentbench.connection import EMBEDDED_BASE, EXTERNAL, embedded, external
+from medcta.benchmarks.medagentbench.connection import EXTERNAL, embedded, external
 from medcta.benchmarks.medagentbench.data import (
     FUNC_FILE,
     TASK_FILE,
@@ -47,7 +47,7 @@ from medcta.llms.scripted import Script
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts
 from medcta.settings import Name, Url, naming
-from medcta.types import EpisodeView, Finding, Function, Message, Metric, Request, Score, TaskView
+from medcta.types import EpisodeView, Finding, Function, Metric, Score, TaskView
 
 log = logging.getLogger(__name__)
 PAPER_ROUNDS = 8
@@ -131,13 +131,6 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
 
     def turn_limit(self) -> int:
         return self.max_round
-
-    def first_request(self, task: EhrTask, model: ModelSpec) -> Request | None:
-        if isinstance(agent := self.agent_of(model) or TEXT, OutsideAgent):
-            return None
-        base, native = self.fhir_api_base or EMBEDDED_BASE, way_of(agent) != TEXT
-        dialogue = Dialogue(task, base, self._functions, self.prompts, self.max_round, native)
-        return Request((Message("user", dialogue.first_message(task.instruction)),), dialogue.declared)
 
     def check(
         self, tasks: Sequence[EhrTask], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]

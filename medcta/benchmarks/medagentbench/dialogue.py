@@ -37,12 +37,12 @@ class Dialogue(TextProtocol):
     ) -> None:
         super().__init__(max_round)
         self.task, self._base, self._functions, self._prompts = task, base, functions, prompts
-        self.declared = declare(functions) if native else ()
+        self._declared = declare(functions) if native else ()
         self._commands: Sequence[Command] = ()
 
     def first_message(self, instruction: str) -> str:
         return render(
-            self._prompts["task_functions" if self.declared else "task"],
+            self._prompts["task_functions" if self._declared else "task"],
             api_base=self._base,
             functions=listing(self._functions, self._base),
             max_round=self.max_turn,
@@ -59,7 +59,7 @@ class Dialogue(TextProtocol):
         return [Message("user", self.first_message(task_text(environment).removeprefix(heading(self.task))))]
 
     def request(self, messages: Sequence[Message], environment: Environment, last: bool) -> Request:
-        return Request(tuple(messages), self.declared)
+        return Request(tuple(messages), self._declared)
 
     def read(self, turn: Turn, last: bool) -> Act:
         self._commands = read_commands(turn.reply or Reply(), self._base)

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 from medcta.agents import ProblemEnvironment, ReAct, Turn
 from medcta.agents.choice import build_agent
 from medcta.agents.outside import OutsideAgent
-from medcta.agents.problems import as_turn, first_request, prepared
+from medcta.agents.problems import as_turn, prepared
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.interactive import SCRIPT_READER, Session, ToolUse
@@ -46,7 +46,7 @@ from medcta.llms.spec import ModelSpec
 from medcta.parallel import together
 from medcta.prompts import load_prompts, replaced_prompts
 from medcta.settings import naming
-from medcta.types import EpisodeView, Finding, Metric, Request, Score, TaskView
+from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
 
 _PROMPTS = Path(__file__).parent / "prompts"
 
@@ -107,9 +107,6 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
     def requests(self, task: MedCTATask, model: ModelSpec) -> tuple[int, int]:
         steps = len(task.reference)
         return (steps, steps) if self.mode == "every_with_gt" else super().requests(task, model)
-
-    def first_request(self, task: MedCTATask, model: ModelSpec) -> Request | None:
-        return first_request(self._agent(model), task.problem(self.offer))
 
     def judge_requests(self, task: MedCTATask) -> tuple[int, int]:
         return (

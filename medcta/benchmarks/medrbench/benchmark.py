@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
-from medcta.agents.choice import TEXT, way_of
+from medcta.agents.choice import TEXT
 from medcta.agents.loop import UNSERVED
-from medcta.agents.outside import OutsideAgent
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.interactive import Interactive, Session, opening_template
@@ -31,7 +30,6 @@ from medcta.benchmarks.medrbench.play import (
     Sections,
     as_consultation,
     most_replies,
-    shown,
 )
 from medcta.benchmarks.medrbench.released import import_replies
 from medcta.benchmarks.player import Player, Services
@@ -43,7 +41,7 @@ from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts, replaced_prompts
 from medcta.settings import naming
 from medcta.tools.search import SearchSetting
-from medcta.types import EpisodeView, Finding, Metric, Request, Score, TaskView
+from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
 
 log = logging.getLogger(__name__)
 
@@ -100,11 +98,6 @@ class MedRBench(Interactive[Case, Consultation]):
 
     def turn_limit(self) -> int:
         return most_replies(self.mode)
-
-    def first_request(self, task: Case, model: ModelSpec) -> Request | None:
-        if isinstance(agent := self.agent_of(model) or TEXT, OutsideAgent) or way_of(agent) != TEXT:
-            return None
-        return Request(tuple(Sections(self.mode, self.prompts).first_messages(shown(self.mode, task))))
 
     def judge_requests(self, task: Case) -> tuple[int, int]:
         batched, search = self.judge_calls == "per_case", self.search is not None

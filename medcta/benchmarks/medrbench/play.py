@@ -110,11 +110,8 @@ class Sections(TextProtocol):
         self._mode, self._prompts = mode, prompts
 
     def opening(self, environment: Environment) -> Sequence[Message]:
-        return self.first_messages(task_text(environment))
-
-    def first_messages(self, case: str) -> Sequence[Message]:
-        asked = render(self._prompts[self._mode], case=case)
-        return Message("system", render(self._prompts["system"])), Message("user", asked)
+        case = render(self._prompts[self._mode], case=task_text(environment))
+        return Message("system", render(self._prompts["system"])), Message("user", case)
 
     def read(self, turn: Turn, last: bool) -> Act:
         if not last and (request := read_reply(turn.text).request):

@@ -57,3 +57,8 @@ def test_a_missing_image_and_a_damaged_one_are_told_apart(medcta):
 
 def test_every_sample_task_can_be_won(medcta):
     assert [finding for finding in findings(medcta, "sample") if finding["task"]] == []
+
+
+def test_set_changes_a_key_of_the_audited_dataset(medcta):
+    done = medcta("audit", "sample", "--set", "dataset.tool_meta=absent.json")
+    assert done.status == 2 and "absent.json" in done.err

@@ -82,7 +82,7 @@ def test_toolmeta_fills_in_a_tool_that_is_only_named():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda task: task.pop("gt_answer"), "gt_answer: Field required"),
+        (lambda task: task.pop("gt_answer"), "gt_answer: is missing"),
         (lambda task: task.update(gt_answer="20 mg"), "gt_answer: should be"),
         (lambda task: task.update(gt_answer={"whitelist": ["20 mg"]}), "gt_answer: whitelist[0]"),
         (lambda task: task.update(gt_answer={"whitelist": [[" "]]}), "an empty alias"),
