@@ -12,7 +12,7 @@ import shutil
 import signal
 import tempfile
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -25,9 +25,9 @@ from medcta.watchdog import watched
 
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".ts", ".sh", ".rb", ".r", ".jl", ".pl", ".jar")
 _CANNOT_RUN = (126, 127)  # the shell's statuses for a command that is not executable, or not found
-_CANNOT_LOAD = re.compile(
-    r"^(ModuleNotFound|Import|Syntax|Indentation)Error: "
-    r"|: No module named |: can't open file |Cannot find module ",
+_CANNOT_LOAD = re.compile(  # Python says so on its last line, and Node above a stack
+    r"(^(ModuleNotFound|Import|Syntax|Indentation)Error: |: No module named |: can't open file ).*\s*\Z"
+    r"|Cannot find (module|package) '",
     re.MULTILINE,
 )
 _TOLD_TO_STOP = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)}
@@ -37,35 +37,40 @@ class Program(OutsideAgent):
     """It reads the task on standard input, and prints its answer. Its standard error is the log."""
 
     command: Command
-    """Run by /bin/sh, in the current folder."""
+    """A line for /bin/sh."""
+    folder: str = "."
+    """Where it runs. The run saves this in full, so that it can be resumed from another folder."""
     keep_env: Names = Field(default_factory=list)
     """Variables to pass on although their names look like those of keys."""
 
-    may_change: ClassVar[frozenset[str]] = OutsideAgent.may_change | {"keep_env"}
+    may_change: ClassVar[frozenset[str]] = OutsideAgent.may_change | {"folder", "keep_env"}
+
+    def model_post_init(self, _: Any) -> None:
+        self.folder = str(Path(self.folder).expanduser().absolute())
 
     def source_files(self) -> list[Path]:
         """The scripts that the command names. Their text is part of the run's identity."""
         words = self._words()
         modules = [name.replace(".", "/") for flag, name in itertools.pairwise(words) if flag == "-m"]
         words += [f"{module}{ending}" for module in modules for ending in (".py", "/__main__.py")]
-        paths = map(Path, words)
-        return [
-            path
-            for index, path in enumerate(paths)
-            if os.path.isfile(path)  # noqa: PTH113  Path.is_file raises for a word too long to be a name
-            and (path.suffix.lower() in _SCRIPT_SUFFIXES or (index == 0 and not path.is_absolute()))
-        ]
+        scripts = [word for word in words if word.lower().endswith(_SCRIPT_SUFFIXES)]
+        programs = [word for word in words[:1] if "/" in word[1:] and not word.startswith("/")]
+        paths = (Path(self.folder, word) for word in dict.fromkeys(programs + scripts))
+        return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113  a word may be too long for Path
 
     def check(self) -> None:
         """Only a plain command can be checked here. The first episode finds the faults of any other."""
-        if re.search(r"[$`(){};&|<>~*\n]|^\s*PATH=", self.command):
+        if not Path(self.folder).is_dir():
+            raise InputError(f"the agent cannot start: its folder {self.folder} does not exist")
+        if re.search(r"[$`(){};&|<>~*\n]|^\s*(PATH=|exec |exit\b)", self.command):
             return
-        program, script, *_ = [*self._words(), "", ""]
-        if program not in ("exec", "exit") and not shutil.which(program):
+        program, *rest = self._words() or [""]
+        if not shutil.which(Path(self.folder, program) if "/" in program else program):
             raise InputError(f"the agent cannot start: {program!r} was not found, or is not executable")
+        script = next((word for word in rest if not re.fullmatch(r"-[^cme]", word)), "")
         interpreted = re.fullmatch(r"python[\d.]*|node|(ba)?sh", Path(program).name)
-        if interpreted and script.endswith(_SCRIPT_SUFFIXES) and not Path(script).exists():
-            raise InputError(f"the agent cannot start: there is no file {script!r} in {Path.cwd()}")
+        if interpreted and script.endswith(_SCRIPT_SUFFIXES) and not Path(self.folder, script).exists():
+            raise InputError(f"the agent cannot start: there is no file {script!r} in {self.folder}")
 
     async def work(self, session: Session) -> str:
         with contextlib.ExitStack() as stack:
@@ -73,7 +78,7 @@ class Program(OutsideAgent):
             if session.images:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="medcta-")))
                 variables["MEDCTA_IMAGES"] = os.pathsep.join(_save_images(session, folder))
-            status, output = await _run(self.command, variables, session)
+            status, output = await _run(self, variables, session)
         if status == 0:
             return output
         last = excerpt(session.log.strip().rpartition("\n")[2], 300)
@@ -134,14 +139,19 @@ class _Output(asyncio.SubprocessProtocol):
         self.closed.set()
 
 
-async def _run(command: str, variables: dict[str, str], session: Session) -> tuple[int, str]:
+async def _run(program: Program, variables: dict[str, str], session: Session) -> tuple[int, str]:
     """The exit status and the output. No process is left when it returns, or when it is cancelled."""
     with tempfile.TemporaryFile() as task:
         task.write(session.text.encode())
         task.seek(0)
         try:
             process, output = await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Output(session), *watched(command), stdin=task, env=variables, start_new_session=True
+                lambda: _Output(session),
+                *watched(program.command),
+                stdin=task,
+                cwd=program.folder,
+                env=variables,
+                start_new_session=True,
             )
         except OSError as error:
             raise Unscored(f"the system could not start the agent's program: {error.strerror}") from error

@@ -48,8 +48,8 @@ def test_a_programs_scripts_are_its_source_files():
     for name in ("a.py", "b.py", "log.txt"):
         Path(name).write_text("")
     assert Program(command="X=1 python a.py log.txt; python -m b").source_files() == [
-        Path("a.py"),
-        Path("b.py"),
+        Path("a.py").absolute(),
+        Path("b.py").absolute(),
     ]
 
 

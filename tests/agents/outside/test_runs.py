@@ -1,6 +1,7 @@
 """Whole runs with an outside agent."""
 
 import asyncio
+import contextlib
 import json
 import shlex
 import sys
@@ -81,14 +82,16 @@ def test_sigkill_leaves_no_process_and_the_resumed_run_repeats_no_request(medcta
     resumed, server = False, serve(stalling)
     with start("run", config(server)) as process:
         try:
-            wait_until(lambda: len(server.requests) == 8 + 3)
+            wait_until(lambda: len(server.requests) == 8 + 3 or process.poll() is not None)
             assert len(processes_with(mark)) >= 1 + 3 * 3
         finally:
             process.kill()
     wait_until(lambda: not processes_with(mark), 10)
 
     resumed = True
-    assert medcta("run", "config.py", "--reuse").status == 0
+    folder = newest_run().absolute()
+    with contextlib.chdir(folder):
+        assert medcta("run", folder).status == 0
     assert list(by_kind().values()) == [100] * 10
     assert len(set(answered)) == len(answered)
     usage = result("m", NAME)["usage"]["model"]
@@ -100,10 +103,13 @@ def test_sigkill_leaves_no_process_and_the_resumed_run_repeats_no_request(medcta
 
 
 def test_an_outage_is_unscored_and_a_changed_script_is_not_resumed(medcta, serve):
-    assert medcta("run", config(serve(lambda body: failure(503)), limit=1)).status == 1
+    model = ToolCallingModel(medagentbench_plan)
+    server = serve(lambda body: failure(503) if body["messages"][1:] else model(body))
+    assert medcta("run", config(server, limit=1)).status == 1
     assert summary()["m"][NAME, "coverage"] == "0/1"
-    Path("agent.py").write_text(AGENT + "# changed\n")
-    assert medcta("run", "config.py", "--reuse").status == 2
+    Path("agent.py").write_text(AGENT + "changed = True\n")
+    finished = medcta("run", "config.py", "--reuse")
+    assert (finished.status, "agent.py" in finished.err) == (2, True)
 
 
 def test_a_crash_is_scored_and_its_log_is_in_the_report(medcta, serve):
