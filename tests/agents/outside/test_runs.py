@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docs import write_examples
 from tests.support.fhir_scripts import write_config
 from tests.support.medcta_scripts import endpoint
-from tests.support.runs import newest_run, result, start, summary, wait_until
+from tests.support.runs import ROOT, newest_run, result, start, summary, wait_until
 from tests.support.servers import failure
 from tests.support.tool_calling_models import ToolCallingModel, medagentbench_plan
 from tests.support.toy_episode import processes_with
@@ -54,6 +55,12 @@ def config(server, *flags, **dataset):
 
 def by_kind():
     return {kind: row["SuccessRate_corrected"] for kind, row in result("m", NAME)["slices"]["kind"].items()}
+
+
+@pytest.fixture(autouse=True)
+def forget_agents():
+    yield
+    sys.modules.pop("my_agent", None)
 
 
 def test_an_order_that_is_only_claimed_fails(medcta, serve):
@@ -116,7 +123,17 @@ def test_a_crash_is_scored_and_its_log_is_in_the_report(medcta, serve):
     command = "echo 'Lost my way' >&2; exit 1"
     finished = medcta("run", config(serve(None), limit=1), "--agent-command", command)
     assert (finished.status, summary()["m"][NAME, "SuccessRate"]) == (0, "0.00")
-    assert "exit status 1: Lost my way" in (newest_run() / "report.html").read_text()
+    shown = {e["label"]: e["text"] for e in result("m", NAME)["episodes"][0]["view"]["entries"]}
+    assert shown["Agent failure"].endswith("exit status 1: Lost my way")
+    assert shown["Agent's log"] == "Lost my way\n"
+
+
+def test_the_function_in_the_docs_wins_every_kind_of_task(medcta, serve):
+    write_examples(ROOT / "docs/agents.md")
+    server = serve(ToolCallingModel(medagentbench_plan))
+    model = ("--model", "openai/m", "--base-url", server.url)
+    assert medcta("run", "eval_medagentbench", *model, "--agent", "my_agent:solve", "--limit", 10).status == 0
+    assert list(by_kind().values()) == [100] * 10
 
 
 def test_an_unmetered_function_is_labelled_and_refused_under_a_budget(medcta, serve):
