@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from medcta.llms.client import Endpoints
 from tests.support.fhir_scripts import GLUCOSE_TASK, StandIn, bundle, lab, write_config
 from tests.support.hapi_pages import HapiPages, over
 from tests.support.runs import summary
+from tests.support.servers import failure
 
 SHOWN = "http://ehr.test/fhir/"
 PATIENT = {"resourceType": "Patient", "id": "X1000001", "identifier": [{"value": "X1000001"}]}
@@ -182,3 +184,27 @@ def test_an_export_trusts_neither_the_servers_filter_nor_its_last_page(medcta):
         hidden = 0
         assert export(medcta, server).status == 0
     assert not any("X2" in file.read_text() for file in Path("charts").iterdir())
+
+
+def test_a_run_that_is_resumed_after_its_links_expired_scores_as_a_clean_one(medcta, serve, search):
+    def pager(body):
+        """Reads every page, and answers with the last result. Its key stops working after the first page."""
+        if len(body["messages"]) == 1:
+            return f"GET {server.base}Observation?patient=X1000001&code=GLU"
+        if not resumed:
+            return failure(401)
+        told = body["messages"][-1]["content"]
+        if link := re.search(r'"next", "url": "([^"]+)', told):
+            return f"GET {link[1]}"
+        values = re.findall(r'"valueQuantity": {"value": (\d+)', told)
+        return f"FINISH([{values[-1] if values else -1}])"
+
+    with HapiPages(search) as server:
+        command = ["run", write_config([GLUCOSE_TASK]), "--fhir-api-base", server.base, "--model", "openai/m"]
+        command += ["--base-url", serve(pager).url]
+        resumed = False
+        assert medcta(*command).status == 1
+        server.searches.clear()
+        resumed = True
+        assert medcta(*command, "--reuse").status == 0
+    assert summary()["m"]["medagentbench", "SuccessRate"] == "100.00"
