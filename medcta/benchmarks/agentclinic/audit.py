@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from medcta.benchmarks.agentclinic.cases import Case, states
+from medcta.benchmarks.agentclinic.cases import ClinicCase, states
 from medcta.types import Finding
 
 
-def audit_cases(cases: Sequence[Case]) -> Iterator[Finding]:
+def audit_cases(cases: Sequence[ClinicCase]) -> Iterator[Finding]:
     first_with: dict[tuple[str, str], str] = {}
     for case in cases:
         parts = {

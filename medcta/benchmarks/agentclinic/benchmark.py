@@ -10,14 +10,14 @@ from pydantic import Field
 from medcta.benchmarks.agentclinic import grading, views
 from medcta.benchmarks.agentclinic.audit import audit_cases
 from medcta.benchmarks.agentclinic.biases import DOCTOR_BIASES, PATIENT_BIASES
-from medcta.benchmarks.agentclinic.cases import Case, find_cases, load_cases
+from medcta.benchmarks.agentclinic.cases import ClinicCase, find_cases, load_cases
 from medcta.benchmarks.agentclinic.clinic import Clinic, Visit
 from medcta.benchmarks.agentclinic.doctor import CallingDoctor, TextDoctor
 from medcta.benchmarks.agentclinic.download import download
-from medcta.benchmarks.agentclinic.helpers import Helper
 from medcta.benchmarks.agentclinic.markers import DIAGNOSIS
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Transcript
+from medcta.benchmarks.helpers import Helper
 from medcta.benchmarks.interactive import Interactive, Session
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.player import Player, Services
@@ -34,7 +34,7 @@ _PROMPTS = Path(__file__).parent / "prompts"
 _HELPERS = {"patient": "patient", "measurement reader": "reader"}
 
 
-class AgentClinic(Interactive[Case, Transcript]):
+class AgentClinic(Interactive[ClinicCase, Transcript]):
     abbr: Name = "agentclinic"
     case_set: Literal["medqa", "medqa_extended", "mimiciv"] | None = None
     """Which of a folder's files to read."""
@@ -55,6 +55,7 @@ class AgentClinic(Interactive[Case, Transcript]):
     }
     play_only: ClassVar[frozenset[str]] = frozenset(
         {"agent", "prompts", "doctor_bias", "patient_bias", "max_turn", "tolerant_markers"}
+        | {"patient", "reader"}
     )
     helpers: ClassVar[Mapping[str, str]] = _HELPERS
 
@@ -69,7 +70,7 @@ class AgentClinic(Interactive[Case, Transcript]):
         if self.case_set == "mimiciv" and not self.path:
             raise ValueError("the MIMIC-IV cases need your own access, so give their file with --data")
 
-    def load(self) -> Sequence[Case]:
+    def load(self) -> Sequence[ClinicCase]:
         case_set = None if self.path == "sample" else self.case_set
         return load_cases(find_cases(data_path(self.path, "agentclinic", download), case_set))
 
@@ -84,7 +85,9 @@ class AgentClinic(Interactive[Case, Transcript]):
             return None
         return "it needs a patient and a measurement reader: add --judge, or give it patient= and reader="
 
-    def check(self, tasks: Sequence[Case], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]) -> None:
+    def check(
+        self, tasks: Sequence[ClinicCase], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
+    ) -> None:
         super().check(tasks, models, judges)
         if reason := self.lacks(judges):
             raise InputError(reason)
@@ -94,7 +97,7 @@ class AgentClinic(Interactive[Case, Transcript]):
 
     @contextlib.asynccontextmanager
     async def session(
-        self, tasks: Sequence[Case], models: Sequence[ModelSpec], services: Services
+        self, tasks: Sequence[ClinicCase], models: Sequence[ModelSpec], services: Services
     ) -> AsyncIterator[Session]:
         patient, reader = (
             Helper.open(title, _HELPERS[title], spec, services) for title, spec in self._helper_specs.items()
@@ -114,43 +117,43 @@ class AgentClinic(Interactive[Case, Transcript]):
             conditions |= helper.condition
         yield Session(Clinic(self.prompts, self.max_turn, patient, reader, *biases).visit, conditions)
 
-    def text_protocol(self, task: Case, environment: Visit, player: Player) -> TextDoctor:
+    def text_protocol(self, task: ClinicCase, environment: Visit, player: Player) -> TextDoctor:
         return TextDoctor(environment.clinic, self.tolerant_markers)
 
-    def native_calls(self, task: Case, environment: Visit, player: Player) -> CallingDoctor:
+    def native_calls(self, task: ClinicCase, environment: Visit, player: Player) -> CallingDoctor:
         return CallingDoctor(environment.clinic, self.tolerant_markers)
 
     @contextlib.asynccontextmanager
     async def scoring(self, services: Services) -> AsyncIterator[dict[str, str]]:
         yield replaced_prompts(_PROMPTS / "judge", self.judge_prompts) if services.judges else {}
 
-    async def score(self, task: Case, episode: Transcript, judge: Judge | None) -> Mapping[str, Score]:
+    async def score(self, task: ClinicCase, episode: Transcript, judge: Judge | None) -> Mapping[str, Score]:
         judged = await grading.judge_visit(judge, self.judge_prompts, task, episode) if judge else {}
         return judged | grading.count(task, episode)
 
-    def baselines(self) -> Mapping[str, Baseline[Case]]:
+    def baselines(self) -> Mapping[str, Baseline[ClinicCase]]:
         """Judging them costs, so no run adds them unasked."""
         return {
             "reference": Baseline(lambda case: Script(lambda _: f"{DIAGNOSIS}: {case.diagnosis}")),
             "nothing": Baseline(lambda _: Script(lambda _: f"{DIAGNOSIS}: I cannot tell.")),
         }
 
-    def audit(self, tasks: Sequence[Case]) -> Sequence[Finding]:
+    def audit(self, tasks: Sequence[ClinicCase]) -> Sequence[Finding]:
         return list(audit_cases(tasks))
 
-    def reference_answer(self, task: Case) -> str | None:
+    def reference_answer(self, task: ClinicCase) -> str | None:
         return task.diagnosis
 
-    async def judge_answer(self, task: Case, answer: str, judge: Judge) -> Score:
+    async def judge_answer(self, task: ClinicCase, answer: str, judge: Judge) -> Score:
         return await grading.judge_text(judge, self.judge_prompts["diagnosis"], task, answer.strip())
 
-    def notes(self, tasks: Sequence[Case]) -> Sequence[str]:
+    def notes(self, tasks: Sequence[ClinicCase]) -> Sequence[str]:
         return ["synthetic cases, not AgentClinic"] if any(case.synthetic for case in tasks) else []
 
-    def view_task(self, task: Case) -> TaskView:
+    def view_task(self, task: ClinicCase) -> TaskView:
         return views.view_case(task)
 
-    def view(self, task: Case, episode: Transcript, scores: Mapping[str, Score]) -> EpisodeView:
+    def view(self, task: ClinicCase, episode: Transcript, scores: Mapping[str, Score]) -> EpisodeView:
         return views.view_visit(episode, scores)
 
     @property

@@ -24,7 +24,7 @@ _FIELDS = {
 _TEXTS, _MAY_BE_EMPTY = ("objective", "diagnosis"), ("examination", "tests")
 
 
-class Case(Task):
+class ClinicCase(Task):
     """Each part is the text that its one reader is shown. Other fields of the file are never loaded."""
 
     objective: str
@@ -50,11 +50,11 @@ def find_cases(path: Path, case_set: str | None) -> Path:
     return find_file(path, [file_of(case_set or "medqa")], "`medcta download agentclinic` fetches the cases")
 
 
-def load_cases(file: Path) -> list[Case]:
+def load_cases(file: Path) -> list[ClinicCase]:
     return parse_cases(read_text(file), str(file))
 
 
-def parse_cases(text: str, where: str) -> list[Case]:
+def parse_cases(text: str, where: str) -> list[ClinicCase]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if lines and (lines[0][1].strip() == "{" or lines[0][1].lstrip().startswith("[")):
         raise InputError(f"{where}: write each case as one JSON object on a line of its own (JSON Lines)")
@@ -81,7 +81,7 @@ def names(text: str, diagnosis: str) -> bool:
     return states(text, re.sub(r"\([^()]*\)", " ", diagnosis))
 
 
-def _read_case(case_id: str, line: str) -> Case:
+def _read_case(case_id: str, line: str) -> ClinicCase:
     if len(line) > MAX_CASE_CHARS:
         raise ValueError(f"has {len(line):,} characters, and the limit for a case is {MAX_CASE_CHARS:,}")
     entry = parse_json(line, "the case")
@@ -89,7 +89,7 @@ def _read_case(case_id: str, line: str) -> Case:
         raise ValueError(f"a case is a JSON object that holds an object named {SECTION}")
     parts = {ours: _read_part(given, ours) for ours in _FIELDS}
     group = GIVEN_AWAY if states(parts["tests"], parts["diagnosis"]) else NOT_GIVEN_AWAY
-    return Case(id=case_id, slices={SLICE: [group]}, synthetic=entry.get("synthetic") is True, **parts)
+    return ClinicCase(id=case_id, slices={SLICE: [group]}, synthetic=entry.get("synthetic") is True, **parts)
 
 
 def _read_part(given: dict[str, Any], ours: str) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from medcta.agents import read_call
 from medcta.agents.moves import load_object, tool_arguments
-from medcta.benchmarks.agentclinic.cases import Case
-from medcta.benchmarks.agentclinic.helpers import Helper
+from medcta.benchmarks.agentclinic.cases import ClinicCase
+from medcta.benchmarks.helpers import Helper
 from medcta.benchmarks.player import Player
 from medcta.environments import Service
 from medcta.errors import Unscored
@@ -54,7 +54,7 @@ class Clinic:
     patient_bias: str
     """Each is a sentence or two, or empty."""
 
-    async def visit(self, case: Case, player: Player) -> "Visit":
+    async def visit(self, case: ClinicCase, player: Player) -> "Visit":
         return Visit(self, case, player)
 
     def instructions(self, prompt: str) -> Message:
@@ -66,7 +66,7 @@ class Visit:
     """The environment. Speech is the doctor's last word, and ends it."""
 
     clinic: Clinic
-    case: Case
+    case: ClinicCase
     player: Player
     services: Mapping[str, Service] = field(default_factory=dict)
     _exchanges: list[tuple[str, str, str]] = field(default_factory=list)

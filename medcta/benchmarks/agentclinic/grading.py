@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from medcta.benchmarks.agentclinic.cases import Case, names
+from medcta.benchmarks.agentclinic.cases import ClinicCase, names
 from medcta.benchmarks.agentclinic.clinic import ASK, ORDER, words_of
 from medcta.benchmarks.agentclinic.markers import (
     DIAGNOSIS,
@@ -89,7 +89,7 @@ def diagnosis_of(episode: Transcript) -> str:
     return next((stated_diagnosis(words) for words in said if gives_diagnosis(words, tolerant=True)), "")
 
 
-def count(case: Case, episode: Transcript) -> dict[str, Score]:
+def count(case: ClinicCase, episode: Transcript) -> dict[str, Score]:
     """The scores that need no judge."""
     answered = exchanges(episode)
     asked = [exchange.words for exchange in answered if exchange.tool == ASK.name]
@@ -103,7 +103,7 @@ def count(case: Case, episode: Transcript) -> dict[str, Score]:
     }
 
 
-def _patient_named(case: Case, answered: list[Exchange]) -> Score:
+def _patient_named(case: ClinicCase, answered: list[Exchange]) -> Score:
     for exchange in answered:
         if names(exchange.words, case.diagnosis):
             break
@@ -112,7 +112,7 @@ def _patient_named(case: Case, answered: list[Exchange]) -> Score:
     return Score()
 
 
-async def judge_text(judge: Judge, prompt: str, case: Case, answer: str) -> Score:
+async def judge_text(judge: Judge, prompt: str, case: ClinicCase, answer: str) -> Score:
     if not answer:
         return Score(reason="The doctor gave no diagnosis.")
     verdict = await judge.ask(
@@ -122,7 +122,7 @@ async def judge_text(judge: Judge, prompt: str, case: Case, answer: str) -> Scor
 
 
 async def judge_visit(
-    judge: Judge, prompts: Mapping[str, str], case: Case, episode: Transcript
+    judge: Judge, prompts: Mapping[str, str], case: ClinicCase, episode: Transcript
 ) -> dict[str, Score]:
     reply, diagnosis = last_reply(episode), diagnosis_of(episode)
     scores = await gather_scores(

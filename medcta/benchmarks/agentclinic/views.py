@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from medcta.benchmarks.agentclinic.cases import Case
+from medcta.benchmarks.agentclinic.cases import ClinicCase
 from medcta.benchmarks.agentclinic.clinic import ASK, words_of
 from medcta.benchmarks.agentclinic.grading import diagnosis_of, last_reply
 from medcta.benchmarks.episodes import Transcript
@@ -12,7 +12,7 @@ from medcta.types.views import Breakdown, Mark
 _UNFINISHED = {"length": "cut off", "context_overflow": "context overflow", "refusal": "refusal"}
 
 
-def view_case(case: Case) -> TaskView:
+def view_case(case: ClinicCase) -> TaskView:
     parts = {
         "Patient's part": case.patient,
         "Examination": case.examination,

@@ -12,6 +12,7 @@ from medcta.agents.choice import TEXT
 from medcta.agents.loop import UNSERVED
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
+from medcta.benchmarks.helpers import Helper
 from medcta.benchmarks.interactive import Interactive, Session, opening_template
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medrbench import metrics, paper, views
@@ -26,7 +27,6 @@ from medcta.benchmarks.medrbench.evidence import Library, SearchChoice, open_lib
 from medcta.benchmarks.medrbench.metrics import MetricNames, StepsFrom
 from medcta.benchmarks.medrbench.play import (
     CaseEnvironment,
-    Keeper,
     Sections,
     as_consultation,
     most_replies,
@@ -34,7 +34,6 @@ from medcta.benchmarks.medrbench.play import (
 from medcta.benchmarks.medrbench.released import import_replies
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError
-from medcta.files import digest
 from medcta.judge import Judge, gather_scores
 from medcta.judge.damage import ReferenceCopy
 from medcta.llms.spec import ModelSpec
@@ -121,16 +120,15 @@ class MedRBench(Interactive[Case, Consultation]):
     async def session(
         self, tasks: Sequence[Case], models: Sequence[ModelSpec], services: Services
     ) -> AsyncIterator[Session]:
-        keeper, conditions = None, {}
         prompts = self.prompts | {"opening": opening_template(_PROMPTS, self.opening)}
-        if self.mode in MULTI_TURN and (spec := self.keeper or next(iter(services.judges), None)):
-            keeper = Keeper(spec.abbr, services.endpoints.client(spec, "keeper"))
-            conditions = {"record keeper": f"{spec.abbr} ({digest(spec.helper_identity())[:6]})"}
+        keeper = (
+            Helper.open("record keeper", "keeper", self.keeper, services) if self.mode in MULTI_TURN else None
+        )
 
         async def environment(case: Case, player: Player) -> CaseEnvironment:
             return CaseEnvironment(self.mode, case, prompts, player, keeper)
 
-        yield Session(environment, conditions)
+        yield Session(environment, keeper.condition if keeper else {})
 
     def text_protocol(self, task: Case, environment: CaseEnvironment, player: Player) -> Sections:
         return Sections(self.mode, self.prompts)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from medcta.agents import Act, TextProtocol, Turn, read_call
 from medcta.agents.moves import load_object, tool_arguments
 from medcta.benchmarks.episodes import Played
+from medcta.benchmarks.helpers import Helper
 from medcta.benchmarks.medrbench.cases import Case
 from medcta.benchmarks.medrbench.episodes import MAX_REPLIES, MULTI_TURN, Consultation, Mode
 from medcta.benchmarks.medrbench.replies import read_reply
@@ -15,14 +16,12 @@ from medcta.environments import Environment, Service, task_text
 from medcta.errors import Unscored
 from medcta.prompts import quoted, render
 from medcta.types import (
-    LLM,
     Function,
     FunctionCall,
     Message,
     Observation,
     Parameter,
     Reply,
-    Request,
     ToolSpec,
 )
 
@@ -33,23 +32,6 @@ ASK = ToolSpec(
         Parameter(name="request", description="A numbered list of what you need, with the purpose of each."),
     ),
 )
-_KEEPER_FAULTS = {
-    "stop": "sent an empty reply",
-    "length": "was cut off, so raise its max_tokens",
-    "context_overflow": "cannot fit the case in its context",
-    "refusal": "refused to answer",
-}
-
-
-@dataclass(frozen=True)
-class Keeper:
-    name: str
-    llm: LLM
-
-    def fault(self, reply: Reply) -> str | None:
-        """The record keeper's failure is not the model's."""
-        usable = reply.finish == "stop" and reply.text.strip()
-        return None if usable else f"record keeper {self.name} {_KEEPER_FAULTS[reply.finish]}"
 
 
 def shown(mode: Mode, case: Case) -> str:
@@ -68,7 +50,7 @@ class CaseEnvironment:
     case: Case
     prompts: Mapping[str, str]
     player: Player
-    keeper: Keeper | None
+    keeper: Helper | None
     services: Mapping[str, Service] = field(default_factory=dict)
     asked: int = 0
 
@@ -91,12 +73,9 @@ class CaseEnvironment:
         if self.keeper is None:
             raise Unscored("there is no record keeper")
         self.asked += 1
-        messages = (
-            Message("system", render(self.prompts["keeper"], case=self.case.summary)),
-            Message("user", render(self.prompts["keeper_request"], request=quoted(request))),
-        )
-        reply = await self.player.consult(self.keeper.llm, "keeper", Request(messages), self.keeper.fault)
-        return Observation(text=reply.text.strip())
+        part = render(self.prompts["keeper"], case=self.case.summary)
+        asked = render(self.prompts["keeper_request"], request=quoted(request))
+        return Observation(text=await self.keeper.ask(self.player, part, asked))
 
     async def say(self, text: str) -> None:
         return None
