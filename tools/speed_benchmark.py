@@ -1,28 +1,28 @@
 """Measures the harness against its speed targets. docs/speed.md gives the method and the results.
 
-    python tools/speed_benchmark.py --data DIR [step] [scale] [leaderboard] [help]
+    python tools/speed_benchmark.py --data DIR [--medrbench DIR] [LOAD ...]
 
 Every process is measured whole, from outside. The endpoint is tools/speed_endpoint.py, on loopback.
 """
 
 import argparse
-import contextlib
+import asyncio
+import itertools
 import json
-import os
-import statistics
-import subprocess
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import requests
+from speed_measuring import MEDCTA, Bench, endpoint, measure
+from speed_outside import endpoint_cpu_ms
 
 from medcta.benchmarks.medcta.data import find_source
+from medcta.report.runs import open_run
+from medcta.training import open_dataset
 
-MEDCTA = str(Path(sys.executable).with_name("medcta"))
 BARE_SCRIPT = """
 import asyncio, json, sys
 from openai import AsyncOpenAI
@@ -38,68 +38,13 @@ asyncio.run(main())
 """
 
 
-@dataclass(frozen=True)
-class Cost:
-    wall: float
-    cpu: float
-    megabytes: float
-
-    def __str__(self) -> str:
-        return f"{self.wall:.2f} s, {self.cpu:.2f} s of CPU, {self.megabytes:.0f} MB"
-
-
-@dataclass(frozen=True)
-class Bench:
-    data: Path
-    scratch: Path
-    origin: str
-    rounds: int
-
-    def run(self, config: str, data: Path, in_flight: int, models: int = 1, *more: str) -> list[str]:
-        named = [f"--model=openai/scripted-{number}" for number in range(models)]
-        place = ["--base-url", f"{self.origin}/v1", "--data", str(data), "-w", str(self.scratch / "runs")]
-        return [MEDCTA, "run", config, *named, *place, "--max-num-workers", str(in_flight), *more]
-
-    def received(self) -> tuple[int, list[object]]:
-        """How many requests came since the last call, and the first thousand of them."""
-        answer = requests.post(f"{self.origin}/received", timeout=60).json()
-        return answer["count"], answer["bodies"]
-
-    def medians(self, *commands: Sequence[str]) -> list[Cost]:
-        """The commands take turns, so that a busy spell falls on all alike."""
-        rounds = [[measure(command) for command in commands] for _ in range(self.rounds)]
-        return [
-            Cost(
-                *(statistics.median(getattr(c, name) for c in costs) for name in ("wall", "cpu", "megabytes"))
-            )
-            for costs in zip(*rounds, strict=True)
-        ]
-
-
-def measure(command: Sequence[str]) -> Cost:
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    with tempfile.TemporaryFile("w+") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        wall, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            output.seek(0)
-            raise SystemExit(f"{' '.join(command)} failed:\n{output.read()[-3000:]}")
-    return Cost(
-        wall,
-        usage.ru_utime + usage.ru_stime,
-        usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
-    )
-
-
 def step(bench: Bench) -> bool:
     measure(command := bench.run("eval_medcta_step", bench.data, 32))
-    count, bodies = bench.received()
+    count, bodies = (received := bench.received())["count"], received["bodies"]
     (sent := bench.scratch / "requests.json").write_text(json.dumps(bodies))
     ours, bare = bench.medians(command, [sys.executable, "-c", BARE_SCRIPT, f"{bench.origin}/v1", str(sent)])
     print(f"step mode, {count} requests: {ours}; bare AsyncOpenAI: {bare}; ratio {ours.wall / bare.wall:.2f}")
-    return ours.wall <= 1.25 * bare.wall
+    return ours.wall <= 1.05 * bare.wall
 
 
 def scale(bench: Bench) -> bool:
@@ -114,13 +59,92 @@ def scale(bench: Bench) -> bool:
 
 
 def leaderboard(bench: Bench) -> bool:
-    judge = ["--judge", "openai/judge", "--judge-base-url", f"{bench.origin}/v1"]
-    cost = measure(bench.run("eval_medcta_bench", bench.data, 256, 18, "--tool-server", "replay", *judge))
-    count, _ = bench.received()
+    cost = measure(
+        bench.run("eval_medcta_bench", bench.data, 256, 18, "--tool-server", "replay", *bench.judge)
+    )
+    count = bench.received()["count"]
     print(
         f"18 models, both modes, judged, {count} requests: {cost}; {count / cost.wall:.0f} requests a second"
     )
     return cost.megabytes < 500
+
+
+def thinking(bench: Bench) -> bool:
+    more = "--repeats=2", "--tool-server=replay", *bench.judge
+    cost = measure(bench.run("eval_medcta_bench", bench.data, 64, 4, *more, name="thinker"))
+    replies = bench.received()["characters"]
+    stored = sum(file.stat().st_size for file in (bench.scratch / "runs").rglob("*") if file.is_file())
+    print(f"4 thinking models x 2: {cost}; {replies / 1e6:.0f} MB of replies take {stored / replies:.2f} x")
+    return cost.megabytes < 300 and stored <= 1.75 * replies
+
+
+def large(bench: Bench) -> bool:
+    more = "--repeats=3", "--tool-server=replay", *bench.judge
+    command = bench.run("eval_medcta_bench", bench.data, 256, 18, *more, name="thinker")
+    return whole_life("18 thinking models x 3", bench, command)
+
+
+def medrbench(bench: Bench) -> bool:
+    """The given cases, repeated to the size of the release. Each copy's summary differs."""
+    if not bench.medrbench:
+        raise SystemExit("the medrbench load needs --medrbench")
+    (data := bench.scratch / "cases").mkdir()
+    for kind, size in (("diagnosis", 957), ("treatment", 496)):
+        cases = json.loads(next(bench.medrbench.glob(f"{kind}_[0-9]*.json")).read_bytes())
+        copies = {}
+        for number, case in zip(range(size), itertools.cycle(cases.values())):
+            summary = f"Case {number}. {case['generate_case']['case_summary']}"
+            copies[f"case{number}"] = case | {
+                "generate_case": case["generate_case"] | {"case_summary": summary}
+            }
+        (data / f"{kind}.json").write_text(json.dumps(copies))
+    command = bench.run("eval_medrbench", data, 256, 3, "--search=off", *bench.judge, name="thinker")
+    return whole_life("full-size MedR-Bench, 3 thinking models", bench, command)
+
+
+def whole_life(title: str, bench: Bench, command: Sequence[str]) -> bool:
+    costs = {"run": measure(command)}
+    received, run = bench.received(), open_run(bench.scratch / "runs").path
+    costs["resume"] = measure([MEDCTA, "run", str(run)])
+    costs["report"] = measure([MEDCTA, "run", str(run), "--mode=viz"])
+    for form in ("csv", "messages"):
+        costs[f"export {form}"] = measure([MEDCTA, "export", str(run), "--format", form])
+    print(f"{title}: {received['count']} requests, {received['characters'] / 1e6:.0f} MB of replies")
+    print(*(f"  {name}: {cost}" for name, cost in costs.items()), sep="\n")
+    print(f"  Chromium shows a transcript after {open_report(run / 'report.html'):.1f} s")
+    return bench.received()["count"] == 0 and all(cost.megabytes < 600 for cost in costs.values())
+
+
+def open_report(report: Path) -> float:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        started = time.perf_counter()
+        page.goto(f"{report.as_uri()}#view=tasks")
+        page.get_by_text("Thinking").first.wait_for(timeout=120_000)
+        return time.perf_counter() - started
+
+
+def outside(_: Bench) -> bool:
+    print(f"the endpoint for outside agents: {(added := endpoint_cpu_ms()):.1f} ms of CPU a call")
+    return added < 10
+
+
+def training(bench: Bench) -> bool:
+    replies = ['Action: Calculator\nAction Input: {"expression": "1 + 1"}'] * 3 + ["Final Answer: 2"]
+
+    async def milliseconds() -> float:
+        async with open_dataset("eval_medcta_e2e", data=bench.data, tool_server="replay") as dataset:
+            started = time.perf_counter()
+            for task in dataset.tasks:
+                episode = await dataset.reset(task)
+                for reply in replies:
+                    await episode.step(reply)
+            return 1000 * (time.perf_counter() - started) / len(dataset.tasks)
+
+    print(f"a training episode of four replies: {(taken := asyncio.run(milliseconds())):.1f} ms")
+    return taken < 20
 
 
 def help_text(bench: Bench) -> bool:
@@ -133,33 +157,29 @@ LOADS: dict[str, Callable[[Bench], bool]] = {
     "step": step,
     "scale": scale,
     "leaderboard": leaderboard,
+    "thinking": thinking,
+    "large": large,
+    "medrbench": medrbench,
+    "outside": outside,
+    "training": training,
     "help": help_text,
 }
-
-
-@contextlib.contextmanager
-def endpoint() -> Iterator[str]:
-    script = Path(__file__).with_name("speed_endpoint.py")
-    with subprocess.Popen([sys.executable, str(script)], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout
-            yield server.stdout.readline().strip()
-        finally:
-            server.terminate()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Measure the harness against its speed targets.")
     parser.add_argument("loads", nargs="*", help=f"of {', '.join(LOADS)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="a MedCTA folder with dataset.json")
+    parser.add_argument("--medrbench", type=Path, help="a folder with MedR-Bench's two files of cases")
     parser.add_argument("--rounds", type=int, default=5, help="runs behind each median")
     arguments = parser.parse_args()
     missed = []
     with tempfile.TemporaryDirectory() as scratch, endpoint() as origin:
-        bench = Bench(arguments.data, Path(scratch), origin, arguments.rounds)
+        bench = Bench(arguments.data, arguments.medrbench, Path(scratch), origin, arguments.rounds)
         for name in arguments.loads or LOADS:
             bench.received()
             missed += [] if LOADS[name](bench) else [name]
+            shutil.rmtree(bench.scratch / "runs", ignore_errors=True)
     print(f"Missed: {', '.join(missed)}" if missed else "Every target holds.")
     return len(missed) > 0
 
