@@ -177,7 +177,7 @@ def _sheets(path: Path, limit: int) -> dict[str, list[list[str]]]:
             sheets: dict[str, list[list[str]]] = {}
             for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
                 if sheet.sheet_state == "visible":
-                    sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs save a wrong size
+                    sheet.reset_dimensions()  # some programs save a wrong size
                     rows = (islice(row, MAX_COLUMNS + 1) for row in sheet.iter_rows())
                     sheets[sheet.title] = [_trimmed([_shown(cell) for cell in row]) for row in rows]
             return sheets

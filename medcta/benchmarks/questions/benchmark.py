@@ -1,0 +1,222 @@
+"""The settings of a table of questions, and how its rows are played and scored."""
+
+import contextlib
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, NoReturn
+
+from pydantic import BeforeValidator, Field, PrivateAttr
+
+from medcta.agents.prompted import Prompted
+from medcta.benchmarks.base import Baseline, Benchmark
+from medcta.benchmarks.episodes import Transcript
+from medcta.benchmarks.interactive import Session, ToolUse
+from medcta.benchmarks.live_tools import ToolServerSetting, open_tools
+from medcta.benchmarks.loading import data_path
+from medcta.benchmarks.player import Player, Services
+from medcta.benchmarks.questions.audit import audit_questions, check_images, commonest_answer
+from medcta.benchmarks.questions.data import Layout, Question, find_table, load_questions
+from medcta.benchmarks.questions.environment import Environments
+from medcta.benchmarks.questions.grading import Grader
+from medcta.benchmarks.questions.replies import final_part
+from medcta.benchmarks.questions.views import view_answer, view_question
+from medcta.errors import InputError
+from medcta.files import digest
+from medcta.judge import Judge, gather_scores
+from medcta.llms.scripted import Script
+from medcta.llms.spec import ModelSpec
+from medcta.parallel import together
+from medcta.prompts import load_prompts, replaced_prompts
+from medcta.settings import listed, naming
+from medcta.tools.toolkit import VISION_MODEL, ToolServer
+from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
+
+log = logging.getLogger(__name__)
+
+IMAGE_TOOLS = ("ImageDescription", "OCR", "RegionAttributeDescription")
+_PROMPTS = Path(__file__).parent / "prompts"
+_GRADING = frozenset({"tolerance", "judge_prompts"})
+
+
+def _no_download() -> NoReturn:
+    raise InputError("name your table of questions with --data FILE, or try --data sample")
+
+
+class Questions(ToolUse[Question, Transcript], Layout):
+    tolerance: float = Field(default=0.01, ge=0, lt=1)
+    """How far from the answer a number may be, as a share of it, in a row without limits."""
+    tools: Annotated[list[str] | None, BeforeValidator(lambda given: given and listed(given))] = None
+    """By default the Calculator, the server's functions, and the image tools for rows with images."""
+    tool_server: ToolServerSetting = None
+    prompts: dict[str, str] = Field(default_factory=dict)
+    judge_prompts: dict[str, str] = Field(default_factory=dict)
+
+    # The data hash covers what the layout does to the questions, and the conditions of play cover the tools.
+    may_change: ClassVar[frozenset[str]] = (
+        Benchmark.may_change | _GRADING | {*Layout.model_fields, "tool_server"}
+    )
+    play_only: ClassVar[frozenset[str]] = ToolUse.play_only | {"tools", "tool_server", "prompts"}
+    _tasks: Sequence[Question] = PrivateAttr(default=())
+    _environments: Environments | None = PrivateAttr(default=None)
+    _has_judge: bool = PrivateAttr(default=True)
+    _has_words: bool = PrivateAttr(default=False)
+    """Whether some row has no rule to grade it."""
+
+    def model_post_init(self, _: Any) -> None:
+        self.headers()
+        if self.tool_server == "replay":
+            raise ValueError(
+                "tool_server: a table has no recorded calls to replay. For no tools, set tools=[]"
+            )
+        self.prompts = load_prompts(_PROMPTS / "play", self.prompts)
+        self.judge_prompts = load_prompts(_PROMPTS / "judge", self.judge_prompts)
+
+    def load(self) -> Sequence[Question]:
+        self._tasks = load_questions(find_table(data_path(self.path, "questions", _no_download)), self)
+        self._has_words = any(not task.key for task in self._tasks)
+        return self._tasks
+
+    def metrics(self) -> Sequence[Metric]:
+        """`Accuracy` counts as judged only where a judge takes part, so a run without one still has it."""
+        judged = self._has_judge and self._has_words
+        metrics = [Metric(name="Accuracy", description="Right answers", judged=judged, headline=True)]
+        if judged and any(task.answer for task in self._tasks):
+            about = "Right answers with no judge: by rule, or else by exact match"
+            metrics.append(Metric(name="Accuracy_exact", description=about))
+        if any(task.rubric for task in self._tasks):
+            about = "The share of a rubric's points that an answer earns"
+            metrics.append(Metric(name="Rubric", description=about, judged=True))
+        return metrics
+
+    def judge_requests(self, task: Question) -> tuple[int, int]:
+        return (count := len(task.rubric) or int(not task.key)), count
+
+    def check(
+        self, tasks: Sequence[Question], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
+    ) -> None:
+        super().check(tasks, models, judges)
+        for task in tasks:
+            with naming(f"{self.path}: task {task.id}: images"):
+                check_images(task)
+        if not judges and (ungraded := [task.id for task in tasks if not task.answer]):
+            log.warning(
+                "%s: %d rows, such as task %s, have only a rubric, and stay unscored without --judge",
+                *(self.abbr, len(ungraded), ungraded[0]),
+            )
+
+    @contextlib.asynccontextmanager
+    async def session(
+        self, tasks: Sequence[Question], models: Sequence[ModelSpec], services: Services
+    ) -> AsyncIterator[Session]:
+        agents = [self.agent_of(model) for model in models if model.is_live]
+        async with contextlib.AsyncExitStack() as stack:
+            tools, conditions = None, dict[str, str]()
+            if any(getattr(agent, "uses_tools", True) for agent in agents):
+                try:
+                    opening = open_tools(self.tool_server, self._offered(), services)
+                    tools, conditions = await stack.enter_async_context(opening)
+                except InputError as error:  # its advice to replay the tools is for other benchmarks
+                    raise InputError(str(error).partition("\nWith --tool-server replay")[0]) from error
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="medcta-images-")))
+            self._environments = Environments(self.prompts["question"], tools, scratch)
+            of_images = await self._image_conditions(self._environments) if agents else {}
+            yield Session(self._environments, conditions | of_images)
+
+    async def play(self, task: Question, player: Player) -> Transcript:
+        try:
+            return await super().play(task, player)
+        finally:
+            if self._environments and task.images:
+                shutil.rmtree(self._environments.folder(player), ignore_errors=True)
+
+    def agent_in(self, player: Player) -> Any:
+        agent = super().agent_in(player)
+        if isinstance(agent, Prompted) and self._environments and self._environments.shows_images:
+            return agent.model_copy(update={"sees_images": True})
+        return agent
+
+    @contextlib.asynccontextmanager
+    async def scoring(self, services: Services) -> AsyncIterator[dict[str, str]]:
+        self._has_judge = bool(services.judges)
+        keys = [[task.id, task.key or task.answer, task.rubric] for task in self._tasks]
+        conditions = {"answer key": digest(repr([self.tolerance, keys]))[:6]}
+        if self._has_judge:
+            conditions |= replaced_prompts(_PROMPTS / "judge", self.judge_prompts)
+        elif any(task.answer and not task.key for task in self._tasks):
+            conditions["text answers"] = "exact match, with no judge"
+        yield conditions
+
+    async def score(self, task: Question, episode: Transcript, judge: Judge | None) -> Mapping[str, Score]:
+        answer, grader = _answer(episode), Grader(self.tolerance, self.judge_prompts)
+        pending = {"Accuracy": grader.accuracy(task, answer, judge)}
+        if task.answer and self._has_judge and self._has_words:
+            pending["Accuracy_exact"] = grader.accuracy(task, answer, None)
+        if judge and task.rubric and task.key:
+            pending["Rubric"] = grader.rubric(task, answer, judge)
+        scores = await gather_scores(pending)
+        if judge and task.kind == "rubric":
+            scores["Rubric"] = scores["Accuracy"].model_copy(update={"details": ()})
+        return scores
+
+    def baselines(self) -> Mapping[str, Baseline[Question]]:
+        def saying(answer: str) -> Script:
+            return Script(lambda _: f"Final Answer: {answer}")
+
+        commonest = commonest_answer(self._tasks)[0]
+        return {
+            "reference": Baseline(lambda task: saying(_best_answer(task)), "ceiling"),
+            "commonest": Baseline(lambda _: saying(commonest), "floor"),
+        }
+
+    def audit(self, tasks: Sequence[Question]) -> Sequence[Finding]:
+        return audit_questions(tasks)
+
+    def reference_answer(self, task: Question) -> str | None:
+        return None if task.key else _best_answer(task)
+
+    async def judge_answer(self, task: Question, answer: str, judge: Judge) -> Score:
+        return await Grader(self.tolerance, self.judge_prompts).accuracy(task, answer, judge)
+
+    def notes(self, tasks: Sequence[Question]) -> Sequence[str]:
+        return ["synthetic questions"] if self.path == "sample" else []
+
+    def view_task(self, task: Question) -> TaskView:
+        return view_question(task, self.tolerance)
+
+    def view(self, task: Question, episode: Transcript, scores: Mapping[str, Score]) -> EpisodeView:
+        return view_answer(task, episode, scores)
+
+    def _offered(self) -> list[str]:
+        """By default the image tools are offered only where a vision model or a tool server backs them."""
+        if self.tools is not None:
+            return self.tools
+        server = self.tool_server if isinstance(self.tool_server, ToolServer) else ToolServer()
+        backed = server.vision or server.url or os.environ.get(VISION_MODEL, "").strip()
+        for_images = IMAGE_TOOLS if backed and any(task.images for task in self._tasks) else ()
+        return ["Calculator", *for_images, *(function.__name__ for function in server.functions)]
+
+    async def _image_conditions(self, environments: Environments) -> dict[str, str]:
+        if not (paths := [path for task in self._tasks for path in task.paths if path.is_file()]):
+            return {}
+        from medcta.tools.images import file_hash
+
+        conditions = {"images": digest(await together(map(file_hash, paths)))[:6]}
+        if environments.tools:
+            shown = environments.shows_images
+            conditions["image tools"] = "none, so the model is shown the images" if shown else "offered"
+        return conditions
+
+
+def _answer(episode: Transcript) -> str | None:
+    """Working that ran out of tokens is no answer, whichever number it had reached."""
+    was_cut = any(reply.finish == "length" for reply in episode.replies[-1:])
+    return None if was_cut and not final_part(episode.replies[-1].text)[1] else episode.answer
+
+
+def _best_answer(task: Question) -> str:
+    """For a row with only a rubric, the criteria that earn points stand in for a reference answer."""
+    return task.answer or "\n".join(criterion.text for criterion in task.rubric if criterion.points > 0)

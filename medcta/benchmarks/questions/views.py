@@ -1,0 +1,53 @@
+"""What the report shows of a row and of an episode."""
+
+from collections.abc import Mapping
+
+from medcta.benchmarks.episodes import Transcript, view_transcript
+from medcta.benchmarks.questions.data import Question
+from medcta.benchmarks.questions.grading import HEDGED, NO_ANSWER, UNREAD
+from medcta.types import Entry, EpisodeView, Score, TaskView
+
+
+def view_question(task: Question, tolerance: float) -> TaskView:
+    answer = [Entry(label="Answer", text=task.answer)] if task.answer else []
+    criteria = [Entry(label=f"{item.points:+g}", text=item.text) for item in task.rubric]
+    return TaskView(
+        question="\n\n".join(filter(None, (task.question, task.context))),
+        images=tuple(map(str, task.paths)),
+        reference=(*answer, *criteria),
+        key=task.key.wanted(tolerance) if task.key else "",
+    )
+
+
+def view_answer(task: Question, episode: Transcript, scores: Mapping[str, Score]) -> EpisodeView:
+    entries = list(view_transcript(episode).entries)
+    score = scores.get("Accuracy") or scores["Accuracy_exact"]
+    if episode.answer is None:
+        entries += [Entry(label="Last reply", text=reply.text) for reply in episode.replies[-1:]]
+    if entries and score.scored:
+        whole = "\n\n".join(
+            reply.text for reply in episode.replies[-1:] if reply.text.strip() != entries[-1].text
+        )
+        thinking = "\n\n".join(filter(None, (reply.thinking for reply in episode.replies)))
+        attached = {title: text for title, text in (("Whole reply", whole), ("Thinking", thinking)) if text}
+        lost = score.value < score.total
+        entries[-1] = entries[-1].model_copy(
+            update={"ok": not lost, "cause" if lost else "note": score.reason, "attachments": attached}
+        )
+    return EpisodeView(
+        entries=tuple(entries),
+        answer=episode.answer if task.answer and not task.key else None,
+        failure=_failure(task, episode, score) if score.scored and score.value < score.total else None,
+    )
+
+
+def _failure(task: Question, episode: Transcript, score: Score) -> str:
+    if episode.replies and episode.replies[-1].finish != "stop":
+        return {"length": "reply cut off"}.get(finish := episode.replies[-1].finish, finish.replace("_", " "))
+    if task.key and score.reason.startswith("read N/A"):
+        return "N/A where there is an answer"
+    if score.reason == NO_ANSWER or (task.key and score.reason.startswith((UNREAD, HEDGED))):
+        return score.reason.partition(":")[0].partition(";")[0]
+    if task.kind == "N/A":
+        return "an answer where there is none"
+    return "rubric points lost" if score.details else "wrong answer"
