@@ -73,5 +73,8 @@ def with_ending(view: EpisodeView, episode: InteractiveEpisode) -> EpisodeView:
         return view
     failed = [Entry(label="Agent failure", text=ending.failure, ok=False)] if ending.failure else []
     logged = [Entry(label="Agent's log", text=ending.log)] if ending.log.strip() else []
-    failure = AGENT_FAILURE if ending.failure else view.failure
-    return view.model_copy(update={"entries": (*view.entries, *failed, *logged), "failure": failure})
+    if ending.failure:
+        blamed = {"failure": AGENT_FAILURE}
+        published = view.published and view.published.model_copy(update=blamed)
+        view = view.model_copy(update={**blamed, "published": published})
+    return view.model_copy(update={"entries": (*view.entries, *failed, *logged)})

@@ -51,7 +51,7 @@ def read_choices(arguments: argparse.Namespace) -> "Choices":
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    from medcta.cli.logs import printable
+    from medcta.logs import printable
     from medcta.report import compare, tables
     from medcta.report.runs import open_run
 

@@ -1,12 +1,15 @@
 """`medcta export`."""
 
 import argparse
+import dataclasses
 import importlib.util
+import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from medcta.catalogue import export_formats
 from medcta.cli.arguments import Commands, positive
 from medcta.cli.compare import add_choices, read_choices
 from medcta.errors import InputError
@@ -19,16 +22,21 @@ _NAMES = {
     "csv": "scores.csv",
     "latex": "leaderboard.tex",
     "figure": "{figure}.pdf",
+    "messages": "messages.jsonl",
     "ratings": "ratings.csv",
-    "original": "original",
 }
 _PICTURES = (".pdf", ".svg", ".png")
-_BY_SUFFIX = {".tex": "latex"} | dict.fromkeys(_PICTURES, "figure")
+_BY_SUFFIX = {".tex": "latex", ".jsonl": "messages"} | dict.fromkeys(_PICTURES, "figure")
 _PAPER = ("latex", "figure")
 _FORMATS_OF = {
-    **dict.fromkeys(("model", "dataset", "metric"), ("csv", *_PAPER)),
+    **dict.fromkeys(("model", "dataset"), ("csv", "messages", *_PAPER)),
     **dict.fromkeys(("primary", "rules", "against", "label"), _PAPER),
-    **{"figure": ("figure",), "baselines": ("csv",), "sample": ("ratings",), "data": ("original",)},
+    "metric": ("csv", *_PAPER),
+    "figure": ("figure",),
+    "passed": ("messages",),
+    "baselines": ("csv",),
+    "sample": ("ratings",),
+    "data": tuple(export_formats()),
 }
 """The formats that each flag goes with."""
 _RATINGS = re.compile(rb"\brating\b", re.I)
@@ -40,9 +48,10 @@ def add_command(commands: Commands) -> None:
     add(
         "--format",
         type=str.lower,
-        choices=tuple(_NAMES),
-        help="csv is per-task scores, latex a table, ratings the answers to rate for judge-check, and "
-        "original the predictions for the original MedCTA code. By default, what --out suggests, or csv",
+        choices=(*_NAMES, *export_formats()),
+        help="csv: per-task scores; latex: a table; messages: the exact conversations; ratings: answers to "
+        f"rate for judge-check; {'; '.join(f'{name}: {e.help}' for name, e in export_formats().items())}. "
+        "By default, what the name given to --out suggests, or else csv",
     )
     add("-o", "--out", type=Path, metavar="PATH", help="by default, in the first run's export/; - prints it")
     add_choices(parser)
@@ -55,28 +64,36 @@ def add_command(commands: Commands) -> None:
     add(
         "--label", action="append", default=[], metavar="NAME=TITLE", help="rename a model, dataset or metric"
     )
+    add(
+        "--passed",
+        nargs="?",
+        const="",
+        metavar="METRIC",
+        help="with messages: only the episodes that passed, or that have full marks on METRIC",
+    )
     add("--baselines", action="store_true", help="with csv: add the scripted floors and ceilings")
     add("--sample", type=positive, metavar="N", help="with ratings: a seeded sample of N answers")
-    add("--data", type=Path, metavar="PATH", help="with original: the dataset, if it has moved since the run")
+    others = " or ".join(export_formats())
+    add(
+        "--data", type=Path, metavar="PATH", help=f"with {others}: the dataset, if it has moved since the run"
+    )
     parser.set_defaults(handler=_export)
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from medcta.cli.logs import printable
     from medcta.files import refuse_workbook, write_atomic
+    from medcta.logs import printable
     from medcta.report.rating_sheet import write_sheet
     from medcta.report.runs import open_run
 
     form = _format(arguments)
     folders = [open_run(path) for path in arguments.runs]
-    name = _NAMES[form].format(figure=arguments.figure or "scores")
+    name = _NAMES.get(form, form).format(figure=arguments.figure or "scores")
     out = arguments.out.expanduser() if arguments.out else folders[0].path / "export" / name
-    if str(out) == "-" and form in ("original", "figure"):
+    if str(out) == "-" and form in (*export_formats(), "figure"):
         raise InputError(f"--out: --format {form} is not text, and cannot be printed")
-    if form == "original":
-        from medcta.benchmarks.medcta.export import export_predictions
-
-        print(*export_predictions(folders[0], out, arguments.data), sep="\n")
+    if export := export_formats().get(form):
+        print(*pkgutil.resolve_name(export.function)(folders[0], out, arguments.data), sep="\n")
         return 0
     if str(out) == "-":
         for text in _text(form, folders, arguments):
@@ -109,9 +126,9 @@ def _format(arguments: argparse.Namespace) -> str:
     )
     form: str = arguments.format or suggested or "csv"
     for flag, formats in _FORMATS_OF.items():
-        if getattr(arguments, flag) and form not in formats:
+        if getattr(arguments, flag) not in (None, False, []) and form not in formats:
             raise InputError(f"--{flag} goes with --format {' or '.join(formats)}")
-    if form in ("ratings", "original") and len(arguments.runs) > 1:
+    if form in ("ratings", *export_formats()) and len(arguments.runs) > 1:
         raise InputError(f"--format {form} takes one run")
     return form
 
@@ -122,6 +139,8 @@ def _text(form: str, folders: Sequence["RunFolder"], arguments: argparse.Namespa
     from medcta.report.tables import as_csv
 
     runs = [folder.load() for folder in folders]
+    if form == "messages":
+        return _messages(folders, runs, arguments)
     if form == "latex":
         return [as_latex(_exhibit(runs, arguments))]
     rows = rating_rows(runs[0], arguments.sample) if form == "ratings" else _score_rows(runs, arguments)
@@ -151,26 +170,52 @@ def _exhibit(runs: Sequence["ScoredRun"], arguments: argparse.Namespace) -> "Exh
     return exhibit(runs, read_choices(arguments), renamed)
 
 
+def _messages(
+    folders: Sequence["RunFolder"], runs: Sequence["ScoredRun"], arguments: argparse.Namespace
+) -> Iterator[str]:
+    from medcta.report.transcripts import message_lines
+
+    for folder, run in zip(folders, _narrowed(runs, arguments), strict=True):
+        if run.results:
+            yield from (line.decode() for line in message_lines(folder, run, arguments.passed))
+
+
 def _score_rows(runs: Sequence["ScoredRun"], arguments: argparse.Namespace) -> Iterator[Sequence[Any]]:
     """The chosen rows of `load_run`. With several runs, a last column says whose each row is."""
     from medcta.report.records import task_rows
-    from medcta.settings import naming, refuse_unknown
 
-    results = [r for run in runs for r in (*run.results, *(run.baselines if arguments.baselines else ()))]
-    known = {
-        "model": [result.model for result in results],
-        "dataset": [result.dataset for result in results],
-        "metric": [name for result in results for name in result.metrics],
-    }
-    with naming("export"):
-        for column, names in known.items():
-            refuse_unknown(getattr(arguments, column), dict.fromkeys(names), column)
-    wanted = {column: names for column in known if (names := getattr(arguments, column))}
-    tables = [task_rows(run, baselines=arguments.baselines) for run in runs]
+    tables = [task_rows(run, baselines=arguments.baselines) for run in _narrowed(runs, arguments)]
     headers = [next(rows) for rows in tables]
     columns = [*dict.fromkeys(name for header in headers for name in header), *["run"] * (len(runs) > 1)]
     yield columns
     for run, header, rows in zip(runs, headers, tables, strict=True):
-        for row in (dict(zip(header, row, strict=True), run=str(run.path)) for row in rows):
-            if all(row[column] in names for column, names in wanted.items()):
+        for row in (dict(zip(header, row, strict=True), run=run.path) for row in rows):
+            if not arguments.metric or row["metric"] in arguments.metric:
                 yield [row.get(column, "") for column in columns]
+
+
+def _narrowed(runs: Sequence["ScoredRun"], arguments: argparse.Namespace) -> list["ScoredRun"]:
+    """The runs with only the chosen models and datasets."""
+    from medcta.settings import naming, refuse_unknown
+
+    results = [result for run in runs for result in run.results]
+    with naming("export"):
+        refuse_unknown(arguments.model, dict.fromkeys(result.model for result in results), "model")
+        refuse_unknown(arguments.dataset, dict.fromkeys(result.dataset for result in results), "dataset")
+        refuse_unknown(arguments.metric, dict.fromkeys(name for r in results for name in r.metrics), "metric")
+
+    def wanted(name: str, names: Sequence[str]) -> bool:
+        return name in names or not names
+
+    return [
+        dataclasses.replace(
+            run,
+            results=[
+                r
+                for r in run.results
+                if wanted(r.model, arguments.model) and wanted(r.dataset, arguments.dataset)
+            ],
+            baselines=[r for r in run.baselines if wanted(r.dataset, arguments.dataset)],
+        )
+        for run in runs
+    ]

@@ -9,6 +9,7 @@ import hashlib
 import html
 import json
 import string
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from medcta.report import cells, page_rows, sections, usage
 from medcta.report.board import Board, Sheet, coverage
 from medcta.report.packs import FOLDER, Packs, packed
 from medcta.report.thumbnails import thumbnails
-from medcta.store.results import Result
+from medcta.report.transcripts import Conversation, Transcripts
+from medcta.store.results import EpisodeResult, Result
 from medcta.store.run import RunFolder
 from medcta.store.usage import Usage
 
@@ -50,7 +52,7 @@ def write_page(board: Board, folder: RunFolder, summary: str) -> tuple[Path, Pat
 
 
 def _run(board: Board, folder: RunFolder, packs: Packs) -> dict[str, Any]:
-    spent = usage.spenders(board)
+    spent, transcripts = usage.spenders(board), Transcripts(folder)
     views = (task.view for sheet in board.sheets for task in sheet.info.tasks)
     return {
         "name": board.run.path.resolve().name,
@@ -61,12 +63,12 @@ def _run(board: Board, folder: RunFolder, packs: Packs) -> dict[str, Any]:
         "usage": [vars(table) for table in usage.usage_tables(spent)],
         "split": cells.SPLIT,
         "folder": FOLDER,
-        "datasets": [_dataset(sheet, folder, packs) for sheet in board.sheets],
+        "datasets": [_dataset(sheet, folder, transcripts, packs) for sheet in board.sheets],
         "images": thumbnails(path for view in views for path in view.images),
     }
 
 
-def _dataset(sheet: Sheet, folder: RunFolder, packs: Packs) -> dict[str, Any]:
+def _dataset(sheet: Sheet, folder: RunFolder, transcripts: Transcripts, packs: Packs) -> dict[str, Any]:
     info, results = sheet.info, [*sheet.results.values(), *sheet.baselines]
     views = [episode.view for result in results for episode in result.episodes if episode.view]
     return info.model_dump(exclude={"source", "notes", "tasks"}) | {
@@ -83,13 +85,15 @@ def _dataset(sheet: Sheet, folder: RunFolder, packs: Packs) -> dict[str, Any]:
         "ceiling": sheet.ceiling,
         "marked_twice": any(view.published for view in views),
         "group_names": {code: name for task in info.tasks for code, name in task.view.group_names.items()},
-        "results": [_result(sheet, result, folder, packs) for result in results],
+        "results": [_result(sheet, result, folder, transcripts, packs) for result in results],
         "packed": packed([page_rows.task_summary(task) for task in info.tasks]),
         "packs": packs.add(info.tasks, page_rows.task_texts),
     }
 
 
-def _result(sheet: Sheet, result: Result, folder: RunFolder, packs: Packs) -> dict[str, Any]:
+def _result(
+    sheet: Sheet, result: Result, folder: RunFolder, transcripts: Transcripts, packs: Packs
+) -> dict[str, Any]:
     added, metrics = result.role in ("floor", "ceiling"), sheet.info.metrics
     found = {
         m.name: cells.measure(result, m) if added else sheet.cell(result.model, m.name)
@@ -110,8 +114,17 @@ def _result(sheet: Sheet, result: Result, folder: RunFolder, packs: Packs) -> di
         "repeats": {name: vars(runs) for name in ranked if (runs := cells.repeats(result, name))},
         "jury": {m.name: vars(jury) for m in metrics if m.judged and (jury := cells.jury(result, m.name))},
         "packed": packed([page_rows.episode_summary(episode, metrics) for episode in result.episodes]),
-        "packs": packs.add(folder.episodes(result), page_rows.episode_texts),
+        "packs": packs.add(_played(folder, transcripts, result), page_rows.episode_texts),
     }
+
+
+def _played(
+    folder: RunFolder, transcripts: Transcripts, result: Result
+) -> Iterator[tuple[EpisodeResult, list[Conversation]]]:
+    """Each episode, with the prompts of its model and helpers. Judges' prompts would dwarf all the rest."""
+    for episode in folder.episodes(result):
+        key = episode.task, episode.repeat
+        yield episode, transcripts.of(result.model, result.dataset, key) if result.role == "model" else []
 
 
 def _asset(name: str) -> str:

@@ -1,11 +1,13 @@
 """Tasks and episodes in the form that the report's scripts read."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from medcta.report.packs import Texts
+from medcta.report.transcripts import Conversation
 from medcta.store.results import EpisodeResult, TaskInfo
-from medcta.types import Entry, Metric
+from medcta.types import Entry, Message, Metric
 from medcta.types.views import Breakdown
 
 _PREVIEW = 160
@@ -46,15 +48,34 @@ def episode_summary(episode: EpisodeResult, metrics: Sequence[Metric]) -> dict[s
     }
 
 
-def episode_texts(episode: EpisodeResult, texts: Texts) -> dict[str, Any]:
+def episode_texts(played: tuple[EpisodeResult, Sequence[Conversation]], texts: Texts) -> dict[str, Any]:
+    episode, conversations = played
+    entries = episode.view.entries if episode.view else ()
+    shown = [text for entry in entries for text in (entry.text, entry.full) if text]
     return {
-        "entries": [_entry(entry, texts) for entry in episode.view.entries] if episode.view else [],
+        "entries": [_entry(entry, texts) for entry in entries],
+        "conversations": [_conversation(c, texts, shown) for c in conversations if c.has_requests],
         "reasons": {
             name: {"text": texts.add(score.reason), "details": [_entry(e, texts) for e in score.details]}
             for name, score in episode.scores.items()
             if score.reason or score.details
         },
     }
+
+
+def _conversation(conversation: Conversation, texts: Texts, shown: Sequence[str]) -> dict[str, Any]:
+    """`shown` are the texts that the episode's entries hold already, and that its prompts may quote."""
+    tools = [tool.model_dump() for tool in conversation.tools]
+    return {
+        "by": conversation.by,
+        "tools": texts.add(json.dumps(tools, ensure_ascii=False) if tools else ""),
+        "messages": [[m.role, texts.add(_message_text(m), shown)] for m in conversation.messages],
+    }
+
+
+def _message_text(message: Message) -> str:
+    calls = (f"[calls {call.name} with {call.arguments}]" for call in message.calls)
+    return "\n".join(filter(None, [*["[image]"] * len(message.images), message.content, *calls]))
 
 
 def _breakdown(found: Breakdown) -> dict[str, Any]:
@@ -67,7 +88,7 @@ def _entry(entry: Entry, texts: Texts) -> dict[str, Any]:
         "label": entry.label,
         "text": texts.add(entry.text),
         "note": texts.add(entry.note),
-        "attachments": [[title, texts.add(text)] for title, text in entry.attachments.items()],
+        "full": texts.add(entry.full),
         "corrected": [entry.ok, entry.cause],
         "published": [published.ok, published.cause],
     }

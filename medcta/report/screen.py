@@ -9,7 +9,7 @@ from medcta.report.board import CORRECTED, Board, Column, attributed, coverage, 
 from medcta.report.tables import WIDTH, Table, as_text, column_groups, one_line
 
 HEIGHT = 40
-_WARNING_LINES, _LABEL_LINES = 8, 5
+_WARNING_LINES, _LABEL_LINES = 7, 5
 _INLINE_COLUMNS = 3
 """Up to this many columns, a model's intervals stand beside its scores. With more, they go below."""
 
@@ -27,7 +27,9 @@ def screen(board: Board, places: Sequence[str]) -> str:
     )
     text = _leaderboard(board, room - sum(_height(as_text([table])) + 1 for table in twins))
     for table in twins:
-        text += "\n\n" + _cut(as_text([table]), max(room - _height(text) - 1, 5))
+        shown, left = as_text([table]), room - _height(text) - 1
+        useful = left >= min(_height(shown), _height(shown) - len(table.rows) + 2)
+        text += "\n\n" + (_cut(shown, left) if useful else "Perturbations: the summary has what each costs.")
     extras = [
         table
         for section in (sections.repeats, sections.juries)
@@ -89,6 +91,10 @@ def _labels(board: Board) -> str:
         sheet.info.name: attributed({m: labels(sheet.info, result) for m, result in sheet.results.items()})
         for sheet in board.sheets
     }
+    for twin in board.twins:  # what holds for its clean dataset need not be said again
+        clean = said[twin.info.twin_of or ""]
+        if own := [remark for remark in said.pop(twin.info.name) if remark not in clean]:
+            said[twin.info.name] = own
     # The datasets' own notes come first, so that "synthetic" is never what a full screen cuts.
     notes = tuple(note for sheet in board.sheets for note in sheet.info.notes)
     found = sorted(attributed(said), key=lambda remark: not remark.startswith(notes))
@@ -96,12 +102,15 @@ def _labels(board: Board) -> str:
 
 
 def _warnings(board: Board) -> str:
-    gaps: dict[str, list[str]] = {}
-    for result in board.run.results:
-        scored, total = coverage(result)
-        if scored < total:
-            gaps.setdefault(result.model, []).append(f"{scored}/{total} scored on {result.dataset}")
-    lines = [f"{model}: only {', '.join(found)}." for model, found in gaps.items()]
+    lines = []
+    for model in board.models:
+        found = {r.dataset: coverage(r) for r in board.run.results if r.model == model}
+        gaps = {dataset: (scored, total) for dataset, (scored, total) in found.items() if scored < total}
+        if len(gaps) > 2:
+            scored, total = map(sum, zip(*gaps.values(), strict=True))
+            gaps = {f"{len(gaps)} datasets": (scored, total)}
+        said = ", ".join(f"{scored}/{total} scored on {where}" for where, (scored, total) in gaps.items())
+        lines += [f"{model}: only {said}."] if gaps else []
     lines += usage.troubles(usage.spenders(board))
     return _cut("\n".join(["Warnings", *map(_wrapped, lines)]), _WARNING_LINES) if lines else ""
 

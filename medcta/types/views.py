@@ -28,8 +28,8 @@ class Entry(Record):
     """Why it lost points."""
     published: Mark | None = None
     """In place of `ok` and `cause`, where the published rules mark the entry otherwise."""
-    attachments: dict[str, str] = Field(default_factory=dict)
-    """Long texts by title, such as {"Thinking": ...}. The report shows them folded, and indents JSON."""
+    full: str = ""
+    """The whole of a result that `note` sums up. The report shows it folded, and indents JSON."""
 
 
 class TaskView(Record):

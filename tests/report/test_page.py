@@ -1,40 +1,15 @@
 """report.html in Chromium."""
 
-import contextlib
 import json
-import shutil
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.medcta_scripts import reference_model
-from tests.support.runs import ROOT, newest_run
+from tests.support.runs import ROOT
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 VIEWS = ("Leaderboard", "Metrics", "Slices", "Failures", "Tasks")
 MARKUP = "</script><img src=x onerror=document.title='ran'><b>bold</b>"
-
-
-@pytest.fixture
-def report():
-    """Opens the newest run's report. No script may fail, and nothing else may be fetched."""
-    faults = []
-    with contextlib.ExitStack() as stack:
-
-        def load():
-            # Playwright holds the thread's event loop, so it starts only after the run.
-            browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=CHROMIUM)
-            page = stack.enter_context(contextlib.closing(browser)).new_page(offline=True)
-            page.on("pageerror", lambda error: faults.append(error.message))
-            page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-            page.on("request", lambda sent: sent.url.startswith("http") and faults.append(sent.url))
-            page.goto(Path(shutil.copy(newest_run() / "report.html", "alone.html")).absolute().as_uri())
-            return page
-
-        yield load
-    assert faults == []
 
 
 def show(page, view):
@@ -106,6 +81,11 @@ def test_fhir_transcripts_are_shown(medcta, report):
     for view in VIEWS:
         show(page, view)
     expect(page.locator(".steps")).to_contain_text("GET http://ehr.test/fhir/")
+    expect(page.locator(".entry .aside").first).to_contain_text("Results: 1\nPatient ")
+    page.get_by_text("The whole result").first.click()
+    assert json.loads(page.locator(".text.whole").inner_text())["resourceType"] == "Bundle"
+    show(page, "Slices")
+    expect(page.locator("table.heat")).to_contain_text("task1: find a patient")
 
 
 def test_verdicts_on_each_reasoning_step_are_shown(medcta, serve, report):

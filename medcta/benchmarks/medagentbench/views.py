@@ -1,48 +1,95 @@
 """What the report shows of MedAgentBench's tasks and episodes."""
 
 from collections.abc import Mapping
+from typing import Any
 
+from medcta.benchmarks.medagentbench.charts import next_link, read_page, resources
 from medcta.benchmarks.medagentbench.commands import Command
-from medcta.benchmarks.medagentbench.grading import Grader
+from medcta.benchmarks.medagentbench.grading import Grader, expected_answer, expected_orders
 from medcta.benchmarks.medagentbench.orders import Mend, show
-from medcta.benchmarks.medagentbench.tasks import KINDS, EhrEpisode, EhrTask, Outcome
+from medcta.benchmarks.medagentbench.tasks import KINDS, EhrEpisode, EhrTask, Outcome, dig, items
 from medcta.types import Entry, EpisodeView, Score, TaskView
+from medcta.types.views import Breakdown, Mark
 
-MAX_SHOWN = 2000
-"""Characters of a response in the report. The predictions hold all of it."""
+_FACTS: tuple[tuple[str | int, ...], ...] = (
+    *(("identifier", 0, "value"), ("name", 0, "given", 0), ("name", 0, "family"), ("birthDate",)),
+    *(("effectiveDateTime",), ("authoredOn",), ("recordedDate",), ("performedDateTime",)),
+    *(("code", "coding", 0, "code"), ("code", "text"), ("medicationCodeableConcept", "text")),
+    *(("valueQuantity", "value"), ("valueQuantity", "unit"), ("valueString",), ("issue", 0, "diagnostics")),
+)
+"""Where a FHIR resource keeps what a reader looks for."""
 
 
 def view_task(task: EhrTask) -> TaskView:
     facts = {"Kind": f"{task.kind}: {KINDS[task.kind]}", "Context": task.context, "Patient": task.mrn}
     facts["Answer"] = "" if task.sol is None else show(task.sol)
-    entries = (Entry(label=label, text=text.strip()) for label, text in facts.items() if text)
-    return TaskView(question=task.instruction.strip(), reference=tuple(entries))
+    return TaskView(
+        question=task.instruction.strip(),
+        reference=tuple(Entry(label=label, text=text.strip()) for label, text in facts.items() if text),
+        group_names={f"task{task.kind}": KINDS[task.kind]},
+    )
 
 
 def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]) -> EpisodeView:
     grader = Grader(task, episode)
     entries = [_entry(command, outcome) for command, outcome in grader.steps]
+    # Play goes on past a reply that only the tolerant parser reads, but the published rules end there.
+    ended = len(grader.published.steps) - 1
+    if grader.published.last.verb == "invalid" and 0 <= ended < len(entries) and entries[ended].ok is None:
+        mark = Mark(ok=False, cause="The published parser cannot read this reply, and ends the episode here.")
+        entries[ended] = entries[ended].model_copy(update={"published": mark})
     entries += [Entry(label="Thinking", text=text) for r in episode.rounds if (text := r.reply.thinking)]
-    cut = (
-        " (the reply was cut at max_tokens)"
-        if any(r.reply.finish == "length" for r in episode.rounds[-1:])
-        else ""
+    cut = any(played.reply.finish == "length" for played in episode.rounds[-1:])
+    entries.append(
+        Entry(label="Status", text=grader.played.status + " (the reply was cut at max_tokens)" * cut)
     )
-    entries.append(Entry(label="Status", text=f"{grader.published.status}{cut}"))
-    for label, name in (("Published rules", "SuccessRate"), ("Corrected rules", "SuccessRate_corrected")):
-        entries.append(Entry(label=label, text=scores[name].reason or "passed", ok=bool(scores[name].value)))
-    fault = grader.fault(set(Mend))
-    lesser = None if scores["SuccessRate"].value else "published rules only"
-    return EpisodeView(entries=tuple(entries), failure=fault.kind if fault else lesser)
+    published, corrected = scores["SuccessRate"], scores["SuccessRate_corrected"]
+    verdict = Entry(
+        label="Answer key",
+        text=_key(task, episode),
+        ok=bool(corrected.value),
+        cause=corrected.reason,
+        published=Mark(ok=bool(published.value), cause=published.reason),
+    )
+    fault, mended = grader.fault(()), grader.fault(set(Mend))
+    return EpisodeView(
+        entries=(*entries, verdict),
+        failure=mended.kind if mended else None,
+        published=Breakdown(
+            failure=None if published.value else fault.kind if fault else "failed by refsol.py"
+        ),
+    )
+
+
+def _key(task: EhrTask, episode: EhrEpisode) -> str:
+    """What passes, given the chart as it was in this episode."""
+    answer, orders = expected_answer(task, episode.chart), expected_orders(task, episode.chart)
+    writes = " and ".join(order.resource_type for order in orders) or "none"
+    return f"Answer: {'any' if answer is None else show(answer)}\nWrites: {writes}"
 
 
 def _entry(command: Command, outcome: Outcome | None) -> Entry:
     if outcome is None:
         invalid = command.verb == "invalid"
         return Entry(label="Reply" if invalid else "FINISH", text=command.text, ok=False if invalid else None)
-    note = outcome.text[:MAX_SHOWN]
-    if len(outcome.text) > MAX_SHOWN:
-        note += f" [and {len(outcome.text) - MAX_SHOWN} more characters]"
+    note, full = outcome.text, ""
     if command.verb == "POST" and (outcome.ok or not outcome.text):
         note = "Recorded, not sent" if outcome.ok else "Not valid JSON, so not recorded"
-    return Entry(label=command.verb, text=command.text, ok=None if outcome.ok else False, note=note)
+    elif dig(page := read_page(outcome.text), "resourceType"):
+        note, full = _digest(page), outcome.text
+    return Entry(
+        label=command.verb, text=command.text, ok=None if outcome.ok else False, note=note, full=full
+    )
+
+
+def _digest(page: Any) -> str:
+    """A FHIR response with a line for each resource, such as "Observation 2023-11-12T08:00 MG 1.9 mg/dL"."""
+    lines = []
+    if dig(page, "resourceType") == "Bundle":
+        lines.append(
+            f"Results: {len(items(page, 'entry'))}" + ", with more on the next page" * bool(next_link(page))
+        )
+    for resource in resources(page):
+        facts = (dig(resource, *path) for path in (("resourceType",), *_FACTS))
+        lines.append("  ".join(dict.fromkeys(str(fact) for fact in facts if fact is not None)))
+    return "\n".join(lines)

@@ -246,13 +246,8 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
     def view(self, task: MedCTATask, episode: MedCTAEpisode, scores: Mapping[str, Score]) -> EpisodeView:
         problem, turns = task.problem(self.offer, episode.extra_tools), episode.turns
         if self.mode == "every_with_gt":
-            return views.view_steps(
-                task, turns, read_steps(task, problem, turns), _right(scores["SummAcc_corrected"])
-            )
-        view = views.view_rollout(
-            task, turns, played_moves(problem, turns), _right(scores["AnsAcc_corrected"])
-        )
-        return EpisodeView(entries=view.entries, answer=view.answer) if _is_direct(episode) else view
+            return views.view_steps(task, problem, turns, scores)
+        return views.view_rollout(task, problem, turns, scores, direct=_is_direct(episode))
 
     def _agent(self, model: ModelSpec) -> Any:
         return self.agent_of(model) or SCRIPT_READER

@@ -1,64 +1,154 @@
 """What the report shows of MedCTA's tasks and episodes. An entry is a step, so that two lists line up."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from medcta.agents import Move, Turn
-from medcta.benchmarks.medcta.rollout_scores import call_fault, first_fault
-from medcta.benchmarks.medcta.step_scores import Reading
+from medcta.agents import Move, Problem, Turn
+from medcta.agents.moves import load_object
+from medcta.benchmarks.medcta.judged import passed
+from medcta.benchmarks.medcta.rollout_scores import call_fault, first_fault, played_moves
+from medcta.benchmarks.medcta.step_scores import FORMATTING, Reading, read_steps, score_steps
 from medcta.benchmarks.medcta.tasks import MedCTATask
-from medcta.types import Entry, EpisodeView, TaskView
+from medcta.types import Entry, EpisodeView, Score, TaskView
+from medcta.types.views import Breakdown, Mark
 
 _ANSWER = "Answer"
+_UNMATCHED = "key not matched"
+"""The class of an answer that misses the key, where no judge has found it wrong. No step is blamed."""
+_RULES = ("", "_corrected")
+"""The suffixes of the published and the corrected metrics."""
 
 
 def view_task(task: MedCTATask) -> TaskView:
     return TaskView(
         question=task.question,
         images=tuple(str(task.root / file) for file in task.files),
-        reference=tuple(_entry(turn, turn.move or Move(), None) for turn in task.reference),
+        reference=tuple(_entry(turn, turn.move or Move()) for turn in task.reference),
         stepwise=True,
+        key=_key(task),
     )
 
 
 def view_steps(
-    task: MedCTATask, turns: Sequence[Turn], readings: Sequence[Reading], right: bool
+    task: MedCTATask, problem: Problem, turns: Sequence[Turn], scores: Mapping[str, Score]
 ) -> EpisodeView:
-    faults = [_step_fault(task, reading, right) for reading in readings]
-    first = next((index for index, fault in enumerate(faults) if fault), None)
-    return EpisodeView(
-        entries=tuple(
-            _entry(t, r.corrected, not fault) for t, r, fault in zip(turns, readings, faults, strict=True)
-        ),
-        answer=readings[-1].corrected.answer,
-        divergence=first,
-        failure=None if first is None else str(faults[first]).replace("_", " "),
-        confusion=tuple((_label(reading.wanted), _label(reading.corrected)) for reading in readings),
+    readings = read_steps(task, problem, turns)
+    rejected = _judge_accepts(scores.get("Gacc_gold")) is False
+    # Scoring each step alone says which metrics it loses, by the very rules that gave the totals.
+    earned = [score_steps(task, [reading]) for reading in readings]
+    marks, breakdowns = [], []
+    for rules in _RULES:
+        moves = [reading.corrected if rules else reading.published for reading in readings]
+        found = [_grade_step(task, r, e, rules, rejected) for r, e in zip(readings, earned, strict=True)]
+        faults = [(index, fault) for index, (_, fault) in enumerate(found) if fault]
+        departures = (
+            i for i, fault in faults if fault != _UNMATCHED and not _follows(task, i, readings[i].corrected)
+        )
+        marks.append([mark for mark, _ in found])
+        breakdowns.append(
+            Breakdown(
+                failure=next((fault for _, fault in faults), None),
+                divergence=next(departures, None),
+                confusion=tuple((_label(r.wanted), _label(m)) for r, m in zip(readings, moves, strict=True)),
+            )
+        )
+    entries = map(_entry, turns, (reading.corrected for reading in readings), *marks)
+    return _view(tuple(entries), readings[-1].corrected.answer, *breakdowns)
+
+
+def view_rollout(
+    task: MedCTATask, problem: Problem, turns: Sequence[Turn], scores: Mapping[str, Score], *, direct: bool
+) -> EpisodeView:
+    """A judge decides whether the episode failed. Without one, the answer key does."""
+    moves, accepted = played_moves(problem, turns), _judge_accepts(scores.get("Gacc"))
+    fault, index = ("wrong answer", None) if direct else first_fault(task, moves)
+    calls = [Mark(ok=False if any(call.error for call in move.calls) else None) for move in moves]
+    marks, breakdowns = [], []
+    for rules in _RULES:
+        key = scores[f"AnsAcc{rules}"]
+        met, answered = key.value >= key.total / 2 if key.total else None, moves[-1].answer is not None
+        causes = ["The judge does not accept the answer."] * (accepted is False)
+        causes += [f"Loses AnsAcc{rules}: {key.reason or 'it is unlike the reference'}."] * (met is False)
+        if accepted is False or not (answered or met):
+            blamed = None if index is None or _follows(task, index, moves[index]) else index
+            ok, found = False, Breakdown(failure=fault.replace("_", " "), divergence=blamed)
+        elif accepted and met is False:
+            ok, found, causes = None, Breakdown(), [*causes, "The judge accepts it."]
+        else:
+            ok, found = accepted or met, Breakdown(failure=_UNMATCHED if met is False else None)
+        marks.append([*calls[:-1], Mark(ok=ok, cause=" ".join(causes))])
+        breakdowns.append(found)
+    return _view(tuple(map(_entry, turns, moves, *marks)), moves[-1].answer, *breakdowns)
+
+
+def _grade_step(
+    task: MedCTATask, reading: Reading, earned: Mapping[str, Score], rules: str, rejected: bool
+) -> tuple[Mark, str | None]:
+    """A step's mark, and its class of fault. `rejected` says that a judge found the answer wrong."""
+    wanted, move = reading.wanted, reading.corrected if rules else reading.published
+    names = ["InstAcc", *(["ToolAcc", "ArgAcc"] if wanted.calls else ["SummAcc"] * bool(task.key))]
+    # A similarity to the key earns part of a point, and counts as met from a half.
+    if not (lost := [name for name in names if earned[name + rules].value < 0.5]):
+        return Mark(ok=True), None
+    mends = [cause for name in lost for cause, gain in earned[f"{name}_corrected"].causes.items() if gain > 0]
+    cause = f"Loses {', '.join(name + rules for name in lost)}: {_what_is_wrong(move, wanted)}"
+    if mends and all(earned[f"{name}_corrected"].value >= 0.5 for name in lost):
+        if mends[0] == FORMATTING and move.calls and move.calls[0].error:
+            cause = f"Loses {', '.join(lost)}: the published parser cannot read this reply."
+        return Mark(ok=False, cause=f"{cause} The corrected rules accept it ({mends[0]})."), mends[0]
+    if calls := reading.corrected.calls:
+        fault = call_fault(calls[0], next(iter(wanted.calls), None), task) or "protocol"
+    else:
+        fault = "early_stop" if wanted.calls else "reasoning" if rejected else _UNMATCHED
+    return Mark(ok=False, cause=cause), fault.replace("_", " ")
+
+
+def _what_is_wrong(move: Move, wanted: Move) -> str:
+    if move.calls and (error := move.calls[0].error):
+        return f"the call is invalid. {error}"
+    if _label(move) != _label(wanted):
+        return f"the reference {f'calls {_label(wanted)}' if wanted.calls else 'answers'} here."
+    return (
+        "the arguments differ from the reference's." if wanted.calls else "the answer does not meet the key."
     )
 
 
-def view_rollout(task: MedCTATask, turns: Sequence[Turn], moves: Sequence[Move], right: bool) -> EpisodeView:
-    fault, index = first_fault(task, moves)
-    verdicts = (
-        right if move.answer is not None else False if any(c.error for c in move.calls) else None
-        for move in moves
+def _follows(task: MedCTATask, index: int, move: Move) -> bool:
+    """Whether a move is the reference's own. That may lose points, but it is no divergence."""
+
+    def content(found: Move) -> Any:
+        calls = ((call.name, call.arguments) for call in found.calls)
+        parsed = [(name, load_object(given) if isinstance(given, str) else given) for name, given in calls]
+        return parsed, (found.answer or "").strip()
+
+    return any(
+        turn.move and content(turn.move) == content(move) for turn in task.reference[index : index + 1]
     )
-    return EpisodeView(
-        entries=tuple(map(_entry, turns, moves, verdicts)),
-        answer=moves[-1].answer,
-        divergence=None if right and fault == "reasoning" else index,
-        failure=None if right else fault.replace("_", " "),
+
+
+def _judge_accepts(goal: Score | None) -> bool | None:
+    return bool(passed(goal).value) if goal and goal.scored and goal.total else None
+
+
+def _view(
+    entries: tuple[Entry, ...], answer: str | None, published: Breakdown, corrected: Breakdown
+) -> EpisodeView:
+    return EpisodeView(entries=entries, answer=answer, published=published, **dict(corrected))
+
+
+def _key(task: MedCTATask) -> str:
+    if task.key is None or isinstance(task.key, list):
+        return "\n".join(f"Similar to: {text}" for text in task.key or ())
+    groups = [("Must contain", task.key.whitelist), ("Must not contain", task.key.blacklist or [])]
+    return "\n".join(
+        f"{rule}: " + " or ".join(f"“{alias}”" for alias in aliases)
+        for rule, found in groups
+        for aliases in found
     )
 
 
-def _step_fault(task: MedCTATask, reading: Reading, right: bool) -> str | None:
-    move, wanted = reading.corrected, reading.wanted
-    if move.calls:
-        return call_fault(move.calls[0], next(iter(wanted.calls), None), task)
-    return "early_stop" if wanted.calls else None if right else "reasoning"
-
-
-def _entry(turn: Turn, move: Move, ok: bool | None) -> Entry:
+def _entry(turn: Turn, move: Move, published: Mark | None = None, corrected: Mark | None = None) -> Entry:
     if turn.reply and not turn.reply.calls:
         lines = [turn.reply.text]
     else:
@@ -72,7 +162,13 @@ def _entry(turn: Turn, move: Move, ok: bool | None) -> Entry:
         notes.append(f"The reply ended with: {turn.reply.finish.replace('_', ' ')}")
     if turn.reply and turn.reply.thinking:
         notes.append(f"Thinking: {turn.reply.thinking}")
-    return Entry(label=_label(move), text="\n".join(filter(None, lines)), ok=ok, note="\n".join(notes))
+    return Entry(
+        label=_label(move),
+        text="\n".join(filter(None, lines)),
+        note="\n".join(notes),
+        published=None if published == corrected else published,
+        **dict(corrected or ()),
+    )
 
 
 def _label(move: Move) -> str:

@@ -31,7 +31,7 @@ function drawer(title, content) {
   return element;
 }
 
-const attachment = ([title, text]) => drawer(`${title} (${text.length.toLocaleString("en")} characters)`, () => h("div.text.whole", indented(text)));
+const whole = (text) => drawer(`The whole result (${text.length.toLocaleString("en")} characters)`, () => h("div.text.whole", indented(text)));
 
 function entryBox(entry, { number, diverges, who } = {}) {
   if (!entry) return h("div.entry.none");
@@ -50,7 +50,7 @@ function entryBox(entry, { number, diverges, who } = {}) {
     cause && h("div.cause", cause),
     folded("div.text", entry.text),
     folded("div.text.aside", entry.note),
-    entry.attachments.map(attachment),
+    entry.full && whole(entry.full),
   );
 }
 
@@ -137,8 +137,10 @@ function reasons(side, naming) {
   return explained.size > 0 && [h("h3", "Reasons and verdicts", naming && `: ${side.who}`), [...explained.values()].map(box)];
 }
 
-function prompts({ conversations, who }, naming) {
+function prompts({ conversations, who, episode }, naming) {
   const message = ([role, text]) => h("div.entry", h("div.label", h("b", role)), h("div.text.whole", text));
-  const conversation = ({ title, messages }) => drawer(title, () => messages.map(message));
-  return conversations?.length > 0 && h("div.prompts", h("h3", "Exact prompts", naming && `: ${who}`), conversations.map(conversation));
+  const conversation = ({ by, tools, messages }, index) =>
+    drawer(`${index + 1}. With the ${by}: ${plural(messages.length, "message")}`, () => [tools && message(["tools", indented(tools)]), messages.map(message)]);
+  const rest = note("To see what judges were sent too, run ", h("code", `medcta show RUN --task ${episode.task}`), ".");
+  return conversations.length > 0 && h("div.prompts", h("h3", "Exact prompts", naming && `: ${who}`), conversations.map(conversation), rest);
 }

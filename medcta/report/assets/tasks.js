@@ -129,7 +129,7 @@ async function search(dataset, result, episodes, wanted) {
     if (!wanted()) break;
     const [{ question }, { entries, reasons }] = [await textsOf(dataset, tasks.get(episode.task)), await textsOf(result, episode)];
     const verdicts = Object.values(reasons);
-    const lines = [...entries, ...verdicts.flatMap(({ details }) => details)].map((e) => [e.label, e.text, e.note, e[rules()][1], e.attachments]);
+    const lines = [...entries, ...verdicts.flatMap(({ details }) => details)].map((e) => [e.label, e.text, e.note, e[rules()][1], e.full]);
     const text = [episode.task, question, verdicts.map(({ text }) => text), lines].flat(Infinity).join("\n").toLowerCase();
     if (words.every((word) => text.includes(word))) hits.push(episode);
   }
