@@ -19,7 +19,7 @@ from medcta.errors import InputError, ToolError, Unscored
 from medcta.llms.client import Endpoints
 from medcta.tools.functions import function_spec
 from medcta.tools.mcp_client import McpServer, connect_mcp
-from tests.support.medcta_scripts import reference_model
+from tests.support.medcta_scripts import reference_model, write_config
 from tests.support.runs import result
 from tests.support.toy_episode import processes_with
 from tests.tools.support import call, command, saved, served, two_halves
@@ -172,5 +172,12 @@ def test_a_run_uses_the_serve_command_by_its_mcp_url(medcta, serve):
     model = serve(reference_model(make_tasks(1, *[("Calculator", {"expression": "4 * 5"})] * 2)))
     with command("Calculator") as server:
         assert medcta("run", config(model), "--tool-server", f"{server.url}/mcp").status == 0
-    assert observations(model) == ["Observation: 20"] * 2
+        assert observations(model) == ["Observation: 20"] * 2
+        make_tasks()  # these need OCR, which the server lacks
+        only_mcp = write_config(
+            model.url, ["every"], dataset=dict(tool_server=f"{server.url}/mcp", offer="extra")
+        )
+        assert medcta("run", only_mcp, "-w", "only").status == 0
+        prompt = model.requests[-1]["messages"][0]["content"]
+        assert ("Calculator" in prompt, "OCR" in prompt) == (True, False)
     assert result("m", "every")["conditions"]["Calculator"][0].startswith("MCP medcta")

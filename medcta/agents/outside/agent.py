@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import os
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr
+from pydantic import PositiveFloat, PositiveInt, PrivateAttr
 
 from medcta.agents.outside.session import Failure, Limits, Player, Session
 from medcta.environments import Environment
@@ -41,6 +40,7 @@ class _Shared:
     loop: asyncio.AbstractEventLoop
     places: asyncio.Semaphore
     stopped: str | None = None
+    has_failed: bool = False
     warned_of: set[str] = field(default_factory=set)
 
 
@@ -51,7 +51,7 @@ class OutsideAgent(Settings):
     """The most tool calls and HTTP requests in one episode."""
     timeout: PositiveFloat = 600
     """Seconds for one episode, apart from those spent waiting for the model or the tools."""
-    concurrency: Concurrency = Field(default_factory=lambda: min(2 * (os.cpu_count() or 1), 16))
+    concurrency: Concurrency = 16
     """The most episodes at once."""
 
     may_change: ClassVar[frozenset[str]] = frozenset({"concurrency"})
@@ -92,6 +92,11 @@ class OutsideAgent(Settings):
                 answer = session.hide(await session.supervise(self.work(session)))
         except Failure as error:
             failure = session.hide(str(error))
+            if not shared.has_failed:
+                log.warning(
+                    "%s. Such episodes are scored without an answer; the report has their logs", failure
+                )
+                shared.has_failed = True
         if ignored := sorted(session.ignored - shared.warned_of):
             log.warning(
                 "the agent sets %s, which the run ignores: the model's config decides", ", ".join(ignored)

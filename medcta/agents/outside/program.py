@@ -10,6 +10,7 @@ import re
 import shlex
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ from pydantic import Field
 from medcta.agents.outside.agent import OutsideAgent
 from medcta.agents.outside.session import MAX_ANSWER, Failure, Session
 from medcta.errors import InputError, Unscored
+from medcta.llms.spec import Concurrency
 from medcta.settings import excerpt, scrub
 from medcta.tools.shell import Command, Names, inherited_variables
 from medcta.watchdog import watched
@@ -33,6 +35,12 @@ _CANNOT_LOAD = re.compile(  # Python says so on its last line, and Node above a 
 _TOLD_TO_STOP = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)}
 
 
+def _usual_concurrency() -> int:
+    """A program mostly waits for the model, but a framework takes seconds of CPU and much memory to start."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(4 * cores, 16)
+
+
 class Program(OutsideAgent):
     """It reads the task on standard input, and prints its answer. Its standard error is the log."""
 
@@ -42,6 +50,7 @@ class Program(OutsideAgent):
     """Where it runs. The run saves this in full, so that it can be resumed from another folder."""
     keep_env: Names = Field(default_factory=list)
     """Variables to pass on although their names look like those of keys."""
+    concurrency: Concurrency = Field(default_factory=_usual_concurrency)
 
     may_change: ClassVar[frozenset[str]] = OutsideAgent.may_change | {"folder", "keep_env"}
 
@@ -88,6 +97,10 @@ class Program(OutsideAgent):
             raise InputError(f"the agent cannot start: `{scrub(self.command)}` ended with: {last}")
         if status in _TOLD_TO_STOP:  # as at a Slurm job's time limit
             raise Unscored(f"the agent's program was stopped by {_TOLD_TO_STOP[status]}")
+        if status == 128 + signal.SIGKILL:
+            raise Failure(
+                "the agent was killed; if memory ran out, lower its concurrency and start a new run"
+            )
         raise Failure(f"the agent crashed with exit status {status}{last and ': '}{last}")
 
     def _words(self) -> list[str]:

@@ -18,6 +18,7 @@ from medcta.agents.outside import Program, PythonFunction, outside_agent
 from medcta.errors import InputError, Outage, Stopped, Unscored
 from medcta.settings import hide_secrets
 from medcta.types import Image
+from tests.support.runs import wait_until
 from tests.support.toy_episode import ScriptedPlayer, Toy, play, processes_with
 
 PYTHON = f"{shlex.quote(sys.executable)} -S"
@@ -74,6 +75,7 @@ def test_a_program_reads_the_task_and_gets_none_of_our_keys(monkeypatch):
     [
         ("echo 4.1; echo 'No dose' >&2; exit 3", "crashed with exit status 3: No dose", "No dose"),
         ("echo Thinking >&2; sleep 60", "timed out after 1 s", "Thinking"),
+        ("kill -KILL $$", "was killed; if memory ran out, lower its concurrency and start a new run", ""),
         ("yes", "printed more than 1,000,000 bytes", ""),
         ("seq 100000 >&2", "gave no answer", "99999\n100000\n"),
     ],
@@ -92,6 +94,21 @@ def test_a_programs_children_end_with_it_even_in_a_session_of_their_own(ending, 
     command = f"{children} until [ -e started ]; do sleep 0.01; done; {ending}"
     play(dict(command=command, timeout=1 if "sleep" in ending else 60))
     assert Path("started").exists()
+    assert processes_with(mark) == []
+
+
+def test_a_cancelled_episode_leaves_no_process(monkeypatch):
+    monkeypatch.setenv("MARK", mark := uuid.uuid4().hex)
+
+    async def cancelled():
+        episode = asyncio.create_task(
+            Program(command="trap '' TERM; touch started; sleep 60").run(Toy(), ScriptedPlayer())
+        )
+        await asyncio.to_thread(wait_until, Path("started").exists)
+        episode.cancel()
+        await asyncio.wait([episode])
+
+    asyncio.run(cancelled())
     assert processes_with(mark) == []
 
 

@@ -123,6 +123,7 @@ def test_a_crash_is_scored_and_its_log_is_in_the_report(medcta, serve):
     command = "echo 'Lost my way' >&2; exit 1"
     finished = medcta("run", config(serve(None), limit=1), "--agent-command", command)
     assert (finished.status, summary()["m"][NAME, "SuccessRate"]) == (0, "0.00")
+    assert "warning: the agent crashed" in finished.err
     shown = {e["label"]: e["text"] for e in result("m", NAME)["episodes"][0]["view"]["entries"]}
     assert shown["Agent failure"].endswith("exit status 1: Lost my way")
     assert shown["Agent's log"] == "Lost my way\n"
