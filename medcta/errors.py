@@ -21,6 +21,10 @@ class Unreachable(Outage):
     """No connection could be made."""
 
 
+class Loading(Outage):
+    """The server is there, and says that it is still loading its model."""
+
+
 class RateLimited(Outage):
     """The endpoint asks for fewer requests, and may say how many seconds to wait."""
 

@@ -3,52 +3,50 @@
 import base64
 import json
 import os
-import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import PositiveInt, PrivateAttr
 
-from medcta.errors import Outage, Stopped
+from medcta.errors import Outage
 from medcta.files import too_deep
-from medcta.llms.provider import RemoteProvider, read_failure
-from medcta.llms.transport import connection_fault
-from medcta.llms.turns import Part, alternating, call_arguments, system_text
-from medcta.settings import excerpt, require, scrub
+from medcta.llms.completions import cleaned
+from medcta.llms.faults import ADAPTATIONS, read_failure, read_finish, rejected, status_inside
+from medcta.llms.provider import RemoteProvider
+from medcta.llms.transport import UNREADABLE, connection_fault, events, is_loopback, is_stream
+from medcta.llms.turns import Part, alternating, call_arguments, system_text, tool_choice
+from medcta.settings import excerpt, require
 from medcta.types import FunctionCall, Message, Reply, Request
 
 if TYPE_CHECKING:
     import anthropic
 
-_NO_TEMPERATURE = "the endpoint rejects temperature, so it sampled at its own default"
 _NO_THINKING = (
     "thinking with a budget cannot follow function calls that the model did not make itself, "
     "so it was off for those steps; adaptive thinking and the ReAct agent have no such limit"
 )
-# A spending limit, or a setting that the model does not take. Either comes as an ordinary 400 or 429.
-_HOPELESS = re.compile(
-    r"API usage limits|spend_limit|thinking\.type|budget_tokens|max_tokens: \d|Extra inputs are not permitted"
-)
-_FINISHES: dict[Any, Any] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",  # the prompt fitted, and the reply was cut
-    "refusal": "refusal",
-}
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_WORTH_CACHING = 2000
+"""In characters. No model caches a prefix of fewer than 512 tokens."""
 
 
 class Anthropic(RemoteProvider):
     max_tokens: PositiveInt = 4096
     thinking: dict[str, Any] | None = None
     """As the API takes it: dict(type="adaptive"), or dict(type="enabled", budget_tokens=2048)."""
+    cache: bool = True
+    """Mark what requests share for the prompt cache."""
 
+    may_change: ClassVar[frozenset[str]] = RemoteProvider.may_change | {"cache"}
     usual_key_env: ClassVar[str] = "ANTHROPIC_API_KEY"
     usual_url: ClassVar[str] = "https://api.anthropic.com"
 
     _client: "anthropic.AsyncAnthropic | None" = PrivateAttr(default=None)
-    _takes_temperature: bool = PrivateAttr(default=True)
+    _openings: set[int] = PrivateAttr(default_factory=set)
 
     @property
     def address(self) -> str:
-        url = self.base_url or os.environ.get("ANTHROPIC_BASE_URL") or self.usual_url
+        url = self.given_url or os.environ.get("ANTHROPIC_BASE_URL") or self.usual_url
         return url.rstrip("/").removesuffix("/messages").removesuffix("/v1")
 
     def check(self) -> None:
@@ -65,7 +63,7 @@ class Anthropic(RemoteProvider):
                 default_headers=self.headers,
                 max_retries=0,
                 timeout=anthropic.Timeout(None, connect=5),
-                http_client=anthropic.DefaultAioHttpClient(),
+                http_client=anthropic.DefaultAioHttpClient(trust_env=not is_loopback(self.address)),
             )
         return self._client
 
@@ -74,21 +72,22 @@ class Anthropic(RemoteProvider):
 
         while True:
             body, notes = self._body(request)
+            optional = {"cache_control", *(["must_call"] if request.must_call else [])} - self._learnt
             try:
                 # The SDK's typed method has no temperature, which the older models still take.
                 answer = await self.connect().post("/v1/messages", cast_to=bytes, body=body)
             except anthropic.APIStatusError as error:
                 status, text = error.status_code, error.response.text
                 if status == 400 and "temperature" in body and "temperature" in text:
-                    self._takes_temperature = False
-                elif status in (400, 429) and _HOPELESS.search(text):
-                    raise Stopped(f"HTTP {status}: {scrub(text)[:300]}") from error
+                    self._learnt.add("temperature")
+                elif name := rejected(optional, status, text):
+                    self._learnt.add(name)
                 else:
                     return read_failure(status, text, error.response.headers)
             except anthropic.APIConnectionError as error:
                 raise connection_fault(error) from error
             else:
-                return _read_reply(answer, notes)
+                return _read_reply(answer.decode(errors="replace"), notes)
 
     async def close(self) -> None:
         if self._client:
@@ -112,26 +111,57 @@ class Anthropic(RemoteProvider):
                 {"name": f.name, "description": f.description, "input_schema": f.parameters}
                 for f in request.functions
             ],
-            "tool_choice": request.functions and not request.may_call and {"type": "none"},
+            "stream": self.stream,
         }
         body |= {name: value for name, value in optional.items() if value}
         body |= {} if self.temperature is None else {"temperature": self.temperature}
         body |= self.extra_body
-        notes: list[str] = []
+        notes = list(self.notes)
         thinking = (body.get("thinking") or {}).get("type")
-        if "temperature" in body and (thinking in ("enabled", "adaptive") or not self._takes_temperature):
+        thinks = thinking in ("enabled", "adaptive")
+        if (choice := tool_choice(request)) == "none":
+            body.setdefault("tool_choice", {"type": "none"})
+        elif choice and not thinks and "must_call" not in self._learnt:
+            body.setdefault("tool_choice", {"type": "any"})
+        if "temperature" in body and (thinks or "temperature" in self._learnt):
             del body["temperature"]
-            notes.append(_NO_TEMPERATURE)
+            notes.append(ADAPTATIONS["temperature"][1])
+        if self.cache and "cache_control" not in self._learnt:
+            self._mark_for_cache(body)
         # The API would turn it off without a word, or refuse the request.
         if thinking == "enabled" and any(m.calls and m.native is None for m in request.messages):
             del body["thinking"]
             notes.append(_NO_THINKING)
-        return body, tuple(notes)
+        return body, tuple(dict.fromkeys(notes))
+
+    def _mark_for_cache(self, body: dict[str, Any]) -> None:
+        """A write to the cache costs a quarter more and a read a tenth, so mark only what will come again."""
+        system, turns = body.get("system"), body["messages"]
+        if len(json.dumps([system, body.get("tools")])) > _WORTH_CACHING:
+            if isinstance(system, str):
+                body["system"] = [{"type": "text", "text": system, **_CACHED}]
+            elif body.get("tools"):
+                body["tools"] = [*body["tools"][:-1], body["tools"][-1] | _CACHED]
+        # In a prompt such as MedAgentBench's, the task is the last paragraph and the rest is shared.
+        first = turns[0]["content"] if turns else [{}]
+        shared, gap, _ = first[0].get("text", "").rstrip().rpartition("\n\n")
+        if len(shared) > _WORTH_CACHING:
+            recurs = hash(shared) in self._openings or len(self._openings) < 3
+            self._openings.add(hash(shared))
+            if recurs:
+                rest = first[0]["text"][len(shared + gap) :]
+                first[:1] = [
+                    {"type": "text", "text": shared + gap, **_CACHED},
+                    {"type": "text", "text": rest},
+                ]
+        if len(turns) >= 5:  # a conversation that has come this far tends to go on
+            turns[-1]["content"][-1] = turns[-1]["content"][-1] | _CACHED
 
 
 def _blocks(message: Message) -> list[Part]:
     if message.native:
-        return list(message.native)
+        ids = iter(call.id for call in message.calls)
+        return [b | {"id": next(ids, b["id"])} if b["type"] == "tool_use" else b for b in message.native]
     if message.role == "tool":
         return [{"type": "tool_result", "tool_use_id": message.call_id, "content": message.content}]
     sources = (
@@ -148,10 +178,37 @@ def _blocks(message: Message) -> list[Part]:
     ]
 
 
-def _read_reply(answer: bytes, notes: tuple[str, ...]) -> Reply:
+def _assemble(stream: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The message that a stream adds up to."""
+    message: dict[str, Any] = {}
+    pieces: dict[tuple[int, str], list[str]] = {}
+    for event in stream:
+        if event["type"] == "error":
+            return event
+        if event["type"] == "message_start":
+            message = event["message"] | {"content": []}
+        elif event["type"] == "content_block_start":
+            message["content"].append(event["content_block"])
+        elif event["type"] == "content_block_delta":
+            for name in event["delta"].keys() & {"text", "thinking", "signature", "partial_json"}:
+                pieces.setdefault((event["index"], name), []).append(event["delta"][name])
+        elif event["type"] == "message_delta":
+            counts = {name: count for name, count in event.get("usage", {}).items() if count is not None}
+            message |= event["delta"] | {"usage": message.get("usage", {}) | counts}
+    if not message.get("stop_reason"):
+        raise Outage("the stream ended in the middle of the reply")
+    for (index, name), texts in pieces.items():
+        text = "".join(texts)
+        given = {"input": call_arguments(FunctionCall(id="", name="", arguments=text))}
+        message["content"][index] |= given if name == "partial_json" else {name: text}
+    return message
+
+
+def _read_reply(answer: str, notes: tuple[str, ...]) -> Reply:
     try:
-        # JSON can carry half a surrogate pair, which nothing downstream could encode.
-        data = json.loads(json.dumps(json.loads(answer), ensure_ascii=False).encode(errors="replace"))
+        data = cleaned(_assemble(events(answer)) if is_stream(answer) else json.loads(answer))
+        if data.get("error"):
+            return read_failure(status_inside(data["error"]), json.dumps(data), {})
         blocks, usage = data["content"], data.get("usage") or {}
         calls = tuple(
             FunctionCall(id=block["id"], name=block["name"], arguments=json.dumps(block["input"]))
@@ -159,19 +216,24 @@ def _read_reply(answer: bytes, notes: tuple[str, ...]) -> Reply:
             if block["type"] == "tool_use"
         )
         # Cached tokens are counted apart from the rest.
-        cached = (usage.get("cache_creation_input_tokens") or 0) + (usage.get("cache_read_input_tokens") or 0)
+        cached = usage.get("cache_read_input_tokens") or 0
+        written = usage.get("cache_creation_input_tokens") or 0
         kept = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
         return Reply(
             content="".join(block["text"] for block in blocks if block["type"] == "text"),
             reasoning="\n".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
             calls=calls,
-            finish=_FINISHES.get(data["stop_reason"], "stop"),
-            input_tokens=usage["input_tokens"] + cached if usage else None,
+            finish=read_finish(data["stop_reason"]),
+            input_tokens=usage["input_tokens"] + cached + written if usage else None,
             output_tokens=usage.get("output_tokens"),
+            cached_tokens=cached,
+            cache_write_tokens=written,
+            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0,
+            served=data.get("model") or "",
             # Signed thinking has to come back with a call's result, and is needed nowhere else.
             native=kept if calls and not too_deep(kept) else None,
             notes=notes,
         )
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        shown = excerpt(answer[:4000].decode(errors="replace"), 200)
+    except UNREADABLE as error:
+        shown = excerpt(answer[:4000], 200)
         raise Outage(f"HTTP 200 without a message: {shown}") from error

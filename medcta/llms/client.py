@@ -1,78 +1,30 @@
 """Every model behind the same pacing, retries, prices and budget."""
 
+import asyncio
+import contextlib
 import logging
-import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from medcta.errors import InputError, Stopped
-from medcta.files import storable
+from medcta.llms.asking import Client
 from medcta.llms.pacing import Caller, Gate
 from medcta.llms.provider import Provider
+from medcta.llms.serving import Device, Server, device_of
 from medcta.llms.spec import ModelSpec
-from medcta.types import Reply, Request
+from medcta.llms.transport import route
+
+__all__ = ["Client", "Endpoints"]
 
 log = logging.getLogger(__name__)
 
-# Tokenisers give about four characters a token, and none that we know of gives twelve on prose.
-_CUT_CHARACTERS_PER_TOKEN = 12
-_CUT_NOTE = (
-    "the endpoint counted far fewer prompt tokens than were sent: "
-    "it may be cutting prompts, so raise its context length"
-)
-
-
-class Client:
-    """An `LLM` made of a `ModelSpec`."""
-
-    def __init__(self, spec: ModelSpec, caller: Caller, endpoints: "Endpoints") -> None:
-        self.spec, self.caller, self._endpoints = spec, caller, endpoints
-        self._noted: set[str] = set()
-
-    def as_sent(self, request: Request) -> Request:
-        """The request that the provider gets in place of this one. Transcripts record it."""
-        return _fold_system(request) if self.spec.fold_system else request
-
-    async def chat(self, request: Request) -> Reply:
-        request = self.as_sent(request)
-        if isinstance(self.spec.provider, Provider):
-            self.spec.provider.connect()
-        reply = await self.caller.call(lambda: self._send(request))
-        for note in set(reply.notes) - self._noted:
-            log.warning("%s: %s", self.spec.abbr, note)
-            self._noted.add(note)
-        log.debug("%s\n>>> %s\n<<< %s", self.spec.abbr, request.messages[-1].content, reply.content)
-        return reply
-
-    async def _send(self, request: Request) -> Reply:
-        started = time.monotonic()
-        reply: Reply | str = await self.spec.provider.chat(request)
-        reply = Reply(content=reply) if isinstance(reply, str) else reply
-        content, cost, price = storable(reply.content), None, self.spec.price
-        if self.spec.opens_thinking and not reply.reasoning and content and "</think>" not in content:
-            content = f"<think>{content}"
-        if price and reply.input_tokens is not None:
-            cost = (reply.input_tokens * price.input + (reply.output_tokens or 0) * price.output) / 1e6
-        if reply.finish in ("stop", "length"):
-            self._endpoints.charge(self.spec.abbr, cost)
-        sent = sum(len(message.content) for message in request.messages)
-        cut = reply.input_tokens and reply.input_tokens * _CUT_CHARACTERS_PER_TOKEN < sent
-        changes = {
-            "content": content,
-            "cost": cost,
-            "notes": (*reply.notes, _CUT_NOTE) if cut else reply.notes,
-            "seconds": round(time.monotonic() - started, 3),
-            "stop": self.spec.provider.stop if isinstance(self.spec.provider, Provider) else (),
-        }
-        return reply.model_copy(update=changes)
-
 
 class Endpoints:
-    """The gates and the budget of one process.
+    """The gates, the budget and the model servers of one process.
 
     `share` is how many processes divide the limits, unless `share_at` says otherwise for an address.
-    With `offline`, every request is turned away for that reason.
+    With `offline`, every request is turned away for that reason. The servers' logs go to `logs`.
     """
 
     def __init__(
@@ -94,6 +46,7 @@ class Endpoints:
         self._clients: dict[int, Client] = {}
         self._callers: list[Caller] = []
         self._halted: str | None = None
+        self._devices: defaultdict[str, Device] = defaultdict(Device)
 
     def client(self, spec: ModelSpec, role: str = "model") -> Client:
         if id(spec) not in self._clients:
@@ -109,10 +62,30 @@ class Endpoints:
                 self._concurrency or min((s.concurrency for s in sharing if s.concurrency), default=usual),
                 min((s.query_per_second for s in sharing if s.query_per_second), default=None),
             )
-            name = f"{role} {spec.abbr} at {spec.address}"
-            self._callers.append(caller := Caller(name, gate, spec.retry, spec.timeout, self._check_budget))
-            self._clients[id(spec)] = Client(spec, caller, self)
+            if role != "model" and (server := self.server(spec)):
+                server.kept = True
+            name = f"{role} {spec.abbr} at {route(spec.address)}"
+            patient = "retry" not in spec.model_fields_set
+            caller = Caller(name, gate, spec.retry, spec.timeout, self._check_budget, patient)
+            self._callers.append(caller)
+            self._clients[id(spec)] = Client(spec, caller, self, role)
         return self._clients[id(spec)]
+
+    def device(self, command: str) -> Device:
+        return self._devices[device_of(command)]
+
+    def server(self, spec: ModelSpec) -> Server | None:
+        """The server of a model with `serve`. Models with the same command share one."""
+        if not spec.serve:
+            return None
+        return self.device(spec.serve).servers.setdefault(
+            spec.serve, Server(spec.serve, spec.abbr, self._logs)
+        )
+
+    def turn(self, spec: ModelSpec) -> contextlib.AbstractAsyncContextManager[None]:
+        """Hold this while a model plays. Served models on one GPU then run one after another."""
+        server = self.server(spec)
+        return self.device(server.command).turn(server) if server else contextlib.nullcontext()
 
     def caller(
         self,
@@ -128,7 +101,7 @@ class Endpoints:
         """The same treatment for a service that is not a model. `offline` stops only a `paid` one."""
         gate = self._gate(address, concurrency, query_per_second)
         allow = self._check_online if paid else lambda: None
-        caller = Caller(f"{name} at {address}", gate, retry, timeout, allow)
+        caller = Caller(f"{name} at {route(address)}", gate, retry, timeout, allow)
         self._callers.append(caller)
         return caller
 
@@ -150,13 +123,15 @@ class Endpoints:
         return sum(caller.retries for caller in self._callers)
 
     async def close(self) -> None:
+        servers = [server for device in self._devices.values() for server in device.servers.values()]
+        await asyncio.gather(*(server.stop() for server in servers))
         for client in self._clients.values():
             if close := getattr(client.spec.provider, "close", None):
                 await close()
 
     def _gate(self, address: str, concurrency: int, query_per_second: float | None) -> Gate:
         if address not in self._gates:
-            share = self._share_at.get(address, self._share)
+            share = 1 if address.startswith("serve:") else self._share_at.get(address, self._share)
             rate = query_per_second and query_per_second / share
             self._gates[address] = Gate(max(concurrency // share, 1), rate)
         return self._gates[address]
@@ -176,10 +151,3 @@ class Endpoints:
         if not self._halted:
             self._halted = reason
             log.error("%s", reason)
-
-
-def _fold_system(request: Request) -> Request:
-    if len(request.messages) < 2 or request.messages[0].role != "system":
-        return request
-    system, first, *rest = request.messages
-    return replace(request, messages=(replace(first, content=f"{system.content}\n\n{first.content}"), *rest))

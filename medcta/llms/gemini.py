@@ -8,36 +8,18 @@ from pydantic import PrivateAttr
 
 from medcta.errors import Outage, Stopped
 from medcta.files import too_deep
-from medcta.llms.provider import RemoteProvider, read_failure
-from medcta.llms.transport import connection_fault
-from medcta.llms.turns import Part, alternating, call_arguments, system_text
-from medcta.settings import excerpt, naming, require, scrub
+from medcta.llms.faults import UNSIGNED, WITHHELD, read_failure, read_finish, rejected
+from medcta.llms.provider import RemoteProvider
+from medcta.llms.transport import UNREADABLE, connection_fault, is_loopback
+from medcta.llms.turns import Part, alternating, call_arguments, system_text, tool_choice
+from medcta.settings import excerpt, naming, require
 from medcta.types import FunctionCall, Message, Reply, Request
 
 if TYPE_CHECKING:
     import aiohttp
     from google import genai
 
-UNSIGNED = b"skip_thought_signature_validator"
-"""Gemini 3 refuses a call in the history that has no signature. This stands in where it made none."""
-
-_ADAPTATIONS = {
-    "temperature": "the endpoint rejects temperature, so it sampled at its own default",
-    "response_json_schema": "the endpoint rejects a response schema, so JSON was asked for in plain text",
-}
-_REJECTIONS = {"temperature": "temperature", "response_json_schema": r"json mode|response.{0,6}(schema|mime)"}
-# A day's quota, which comes with a retry delay of seconds all the same, or a setting that is not taken.
-_HOPELESS = re.compile(
-    r"PerDay|API_KEY_INVALID|FAILED_PRECONDITION|is not enabled for|Unknown name|(?i:thinking.(budget|level))"
-)
-_FINISHES: dict[str, Any] = {
-    **dict.fromkeys(
-        ("STOP", "MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "MALFORMED_RESPONSE"), "stop"
-    ),
-    **dict.fromkeys(("MAX_TOKENS", "CONTINUATION"), "length"),
-    **dict.fromkeys(("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT"), "refusal"),
-    **dict.fromkeys(("SPII", "IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "ESCALATION"), "refusal"),
-}
+_MODES = {"none": "NONE", "required": "ANY"}
 
 
 class Gemini(RemoteProvider):
@@ -49,7 +31,6 @@ class Gemini(RemoteProvider):
 
     _client: "genai.Client | None" = PrivateAttr(default=None)
     _session: "aiohttp.ClientSession | None" = PrivateAttr(default=None)
-    _rejected: set[str] = PrivateAttr(default_factory=set)
 
     @property
     def address(self) -> str:
@@ -68,7 +49,7 @@ class Gemini(RemoteProvider):
         from google import genai
 
         if self._client is None:
-            self._session = _open_session()
+            self._session = _open_session(proxies=not is_loopback(self.address))
             options = genai.types.HttpOptions(
                 base_url=self.address,
                 api_version="v1beta",
@@ -89,26 +70,21 @@ class Gemini(RemoteProvider):
         contents = _contents(request)
         while True:
             config = self._config(request)
-            notes = tuple(note for name, note in _ADAPTATIONS.items() if name in self._rejected)
+            optional = {"temperature"} & config.keys()
+            optional |= {"response_format"} if "response_json_schema" in config else set()
             try:
-                answer = await self.connect().aio.models.generate_content(
-                    model=self.path, contents=contents, config=config
-                )
-                return _read_reply(answer.model_dump(mode="json", exclude_none=True), notes)
+                return _read_reply(await self._generate(contents, config), self.notes)
             except errors.APIError as error:
                 text = json.dumps(error.details)
-                named = (name for name, words in _REJECTIONS.items() if re.search(words, text, re.I))
-                if error.code == 400 and (name := next((n for n in named if n in config), None)):
-                    self._rejected.add(name)
-                elif error.code in (400, 429) and _HOPELESS.search(text):
-                    raise Stopped(f"HTTP {error.code}: {scrub(str(error.message or text))[:300]}") from error
+                if name := rejected(optional, error.code, text):
+                    self._learnt.add(name)
                 else:
                     delay = re.search(r'"retryDelay": "([\d.]{1,20})s"', text)
                     headers = {"retry-after": delay[1]} if delay else error.response.headers
                     return read_failure(error.code, text, headers)
             except aiohttp.ClientError as error:
                 raise connection_fault(error) from error
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            except UNREADABLE as error:
                 shown = excerpt(str(error), 200)
                 raise Outage(f"a reply that is not Gemini's: {shown}") from error
 
@@ -118,12 +94,28 @@ class Gemini(RemoteProvider):
             await self._session.close()
             self._client = self._session = None
 
+    async def _generate(self, contents: Any, config: Any) -> dict[str, Any]:
+        models, given = (
+            self.connect().aio.models,
+            {"model": self.path, "contents": contents, "config": config},
+        )
+        if not self.stream:
+            return (await models.generate_content(**given)).model_dump(mode="json", exclude_none=True)
+        whole: dict[str, Any] = {}
+        candidate: dict[str, Any] = {}
+        parts: list[Part] = []
+        async for chunk in await models.generate_content_stream(**given):
+            whole |= (piece := chunk.model_dump(mode="json", exclude_none=True))
+            candidate |= (latest := (piece.get("candidates") or [{}])[0])
+            parts += latest.get("content", {}).get("parts", [])
+        return whole | {"candidates": [candidate | {"content": {"parts": parts}}]}
+
     def _config(self, request: Request) -> Any:
         declarations = [
             {"name": f.name, "description": f.description, "parameters_json_schema": f.parameters}
             for f in request.functions
         ]
-        may_call = request.may_call or not declarations
+        choice = tool_choice(request)
         config: dict[str, Any] = {
             "system_instruction": system_text(request.messages) or None,
             "temperature": self.temperature,
@@ -131,19 +123,19 @@ class Gemini(RemoteProvider):
             "stop_sequences": list(self.stop) or None,
             "thinking_config": self.thinking,
             "tools": [{"function_declarations": declarations}] if declarations else None,
-            "tool_config": None if may_call else {"function_calling_config": {"mode": "NONE"}},
-            "response_json_schema": request.json_schema,
+            "tool_config": {"function_calling_config": {"mode": _MODES[choice]}} if choice else None,
+            "response_json_schema": None if "response_format" in self._learnt else request.json_schema,
             "automatic_function_calling": {"disable": True},
         }
         config = {
-            name: value for name, value in config.items() if value is not None and name not in self._rejected
+            name: value for name, value in config.items() if value is not None and name not in self._learnt
         }
         return config | (
             {"response_mime_type": "application/json"} if "response_json_schema" in config else {}
         )
 
 
-def _open_session() -> "aiohttp.ClientSession":
+def _open_session(proxies: bool) -> "aiohttp.ClientSession":
     import aiohttp
 
     class Connector(aiohttp.TCPConnector):
@@ -152,7 +144,7 @@ def _open_session() -> "aiohttp.ClientSession":
         async def connect(self, req: Any, traces: Any, timeout: Any) -> Any:
             return await super().connect(req, traces, aiohttp.ClientTimeout(sock_connect=5))
 
-    return aiohttp.ClientSession(connector=Connector(limit=0), trust_env=True)
+    return aiohttp.ClientSession(connector=Connector(limit=0), trust_env=proxies)
 
 
 def _contents(request: Request) -> Any:
@@ -178,7 +170,7 @@ def _parts(message: Message) -> list[Part]:
         for call in message.calls
     ]
     if calls:  # of parallel calls, only the first is signed
-        calls[0]["thought_signature"] = UNSIGNED
+        calls[0]["thought_signature"] = UNSIGNED.encode()
     return [
         *({"inline_data": {"mime_type": image.media_type, "data": image.data}} for image in message.images),
         *([{"text": message.content}] if message.content else []),
@@ -194,16 +186,18 @@ def _read_reply(answer: dict[str, Any], notes: tuple[str, ...]) -> Reply:
         "output_tokens": usage.get("candidates_token_count", 0) + usage.get("thoughts_token_count", 0)
         if usage
         else None,
+        "cached_tokens": usage.get("cached_content_token_count", 0),
+        "reasoning_tokens": usage.get("thoughts_token_count", 0),
+        "served": answer.get("model_version", ""),
     }
     if answer.get("prompt_feedback", {}).get("block_reason"):
         return Reply(finish="refusal", notes=notes, **counts)
     candidate = (answer.get("candidates") or [{}])[0]
-    reason = candidate.get("finish_reason")
+    reason = candidate.get("finish_reason", "")
     if reason == "PUP_LIMITED_DISABLED":
         raise Stopped("Google has limited this account under its prohibited use policy")
-    if reason not in _FINISHES:
-        raise Outage(f"HTTP 200 without a finished reply (finishReason: {reason})")
-    if _FINISHES[reason] == "stop" and reason != "STOP":
+    finish = read_finish(reason or "none given")
+    if reason.lower() in WITHHELD:
         notes = (
             *notes,
             f"the endpoint withheld some replies as {reason}; they count as the model's failures",
@@ -221,7 +215,7 @@ def _read_reply(answer: dict[str, Any], notes: tuple[str, ...]) -> Reply:
         content="".join(part.get("text", "") for part in parts if not part.get("thought")),
         reasoning="\n".join(part.get("text", "") for part in parts if part.get("thought")),
         calls=calls,
-        finish=_FINISHES[reason],
+        finish=finish,
         # Signatures have to come back with a call's result, and are needed nowhere else.
         native=parts if calls and not too_deep(parts) else None,
         notes=notes,

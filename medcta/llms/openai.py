@@ -1,188 +1,204 @@
-"""Any server that speaks OpenAI's chat completions: OpenAI, vLLM, LMDeploy, Ollama and others."""
+"""Any server that speaks one of OpenAI's two APIs: OpenAI, Azure, vLLM, SGLang, Ollama and others."""
 
-import base64
+import contextlib
 import json
 import os
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
-from urllib.parse import parse_qsl, urlsplit
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from urllib.parse import SplitResult, quote, urlsplit
 
 from pydantic import PrivateAttr
 
-from medcta.errors import Outage, Unscored
-from medcta.files import storable
-from medcta.llms.provider import RemoteProvider, is_overflow, read_failure
-from medcta.llms.transport import connection_fault
+from medcta.errors import Outage, Unreachable, Unscored
+from medcta.llms import completions, responses
+from medcta.llms.completions import chat_messages
+from medcta.llms.faults import blames_max_tokens, demanded, read_failure, rejected, status_inside
+from medcta.llms.provider import RemoteProvider
+from medcta.llms.transport import (
+    MAX_MODEL_REPLY_BYTES,
+    UNREADABLE,
+    Answer,
+    events,
+    exchange,
+    is_stream,
+    open_session,
+)
 from medcta.settings import excerpt
-from medcta.types import FunctionCall, Message, Reply, Request
+from medcta.types import Reply, Request
 
 if TYPE_CHECKING:
-    import openai
+    import aiohttp
 
-_ADAPTATIONS = {
-    "max_tokens": "the endpoint rejects max_tokens, so max_completion_tokens was sent",
-    "temperature": "the endpoint rejects temperature, so it sampled at its own default",
-    "stop": "the endpoint rejects stop strings, so replies were cut at them afterwards",
-    "response_format": "the endpoint rejects response_format, so JSON was asked for in plain text",
-}
+__all__ = ["OpenAI", "chat_messages"]
+
 _NO_ROOM = "max_tokens did not fit beside some prompts, so those replies had the rest of the context"
-_FINISHES: dict[Any, Any] = {"length": "length", "content_filter": "refusal"}
+_AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
+_HEADER_VARIABLES = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 class OpenAI(RemoteProvider):
+    api: Literal["auto", "chat", "responses"] = "auto"
+    """"auto" is Chat Completions, until the endpoint says that this model needs the Responses API."""
+
     usual_key_env: ClassVar[str] = "OPENAI_API_KEY"
     usual_url: ClassVar[str] = "https://api.openai.com/v1"
 
-    _client: "openai.AsyncOpenAI | None" = PrivateAttr(default=None)
-    _rejected: set[str] = PrivateAttr(default_factory=set)
+    _session: "aiohttp.ClientSession | None" = PrivateAttr(default=None)
+    _answered: bool = PrivateAttr(default=False)
+    _ollama: bool = PrivateAttr(default=False)
+    _context: int = PrivateAttr(default=0)
 
     @property
     def address(self) -> str:
-        url = urlsplit(self.base_url or os.environ.get("OPENAI_BASE_URL") or self.usual_url)
-        path = url.path.rstrip("/").removesuffix("/chat/completions")
+        url = self._url
+        path = re.sub(r"/(chat/completions|responses)$", "", url.path.rstrip("/"))
+        if self.is_azure and path in ("", "/openai"):
+            dated = re.search(r"api-version=\d", url.query)
+            path = f"/openai/deployments/{quote(self.path, safe='')}" if dated else "/openai/v1"
         return f"{url.scheme}://{url.netloc}{path or '/v1'}"
 
-    async def chat(self, request: Request) -> Reply:
-        import openai
+    @property
+    def is_azure(self) -> bool:
+        return (self._url.hostname or "").endswith(_AZURE_HOSTS) or "api-version=" in self._url.query
 
-        capped = True
+    @property
+    def key_variable(self) -> str:
+        azure = not self.key_env and self.is_azure and os.environ.get("AZURE_OPENAI_API_KEY")
+        return "AZURE_OPENAI_API_KEY" if azure else super().key_variable
+
+    def prepare(self, request: Request) -> Request:
+        if self._responds or not self._learnt & {"thoughts", "reasoning_content", "thought_signature"}:
+            return request
+        history = tuple(completions.adapt_history(message, self._learnt) for message in request.messages)
+        return replace(request, messages=history)
+
+    async def chat(self, request: Request) -> Reply:
+        capped = bool(self.max_tokens)
         while True:
-            body = self._body(request, capped)
-            notes = [note for name, note in _ADAPTATIONS.items() if name in self._rejected]
-            try:
-                # The SDK's typed method costs milliseconds a request, and hides fields that servers add.
-                answer = await self.connect().post("/chat/completions", cast_to=bytes, body=body)
-            except openai.APIStatusError as error:
-                status, text = error.status_code, error.response.text
-                if capped and self.max_tokens and _blames_max_tokens(text, self.max_tokens):
-                    capped = False
-                elif name := _rejected_field(body, status, text, error.param):
-                    self._rejected.add(name)
-                else:
-                    return read_failure(status, text, error.response.headers)
-            except openai.APIConnectionError as error:
-                raise connection_fault(error) from error
+            responds, known = self._responds, set(self._learnt)
+            body, optional = self._body(self.prepare(request), capped)
+            result = self._read(await self._post(body, responds), request, responds)
+            if isinstance(result, Reply):
+                self._answered = True
+                # LMDeploy and some others give no error when the prompt and max_tokens do not fit together.
+                if result.finish != "length" or result.output_tokens != 0 or not _is_blank(result):
+                    notes = (*self.notes, *([_NO_ROOM] if self.max_tokens and not capped else []))
+                    return result.model_copy(update={"notes": notes}) if notes else result
+                if not capped:
+                    return result.model_copy(update={"finish": "context_overflow"})
+                capped = False
+            elif capped and self.max_tokens and blames_max_tokens(result.text, self.max_tokens):
+                capped = False
+            elif (name := self._lesson(result, optional, responds)) and name not in known:
+                self._learnt.add(name)
             else:
-                return _read_reply(answer, tuple(notes if capped else [*notes, _NO_ROOM]))
+                await self._raise_if_down(result)
+                return read_failure(result.status, result.text, result.headers)
+
+    async def silent_limit(self) -> int | None:
+        if self._ollama and not self._context:
+            with contextlib.suppress(Unscored, *UNREADABLE):  # a gateway in front of it has no such route
+                loaded = (await self._get(f"{self.address.removesuffix('/v1')}/api/ps")).json()["models"]
+                names = (self.path.lower(), f"{self.path.lower()}:latest")
+                self._context = int({m["name"].lower() in names: m for m in loaded}[True]["context_length"])
+        return self._context if self._ollama else None
+
+    def connect(self) -> "aiohttp.ClientSession":
+        if self._session is None:
+            self._session = open_session()
+            named = {header: os.environ.get(variable) for header, variable in _HEADER_VARIABLES.items()}
+            named["Authorization"] = f"Bearer {self.api_key or 'EMPTY'}"
+            if self.is_azure and not self.api_key.startswith("eyJ"):  # an Entra token is only a bearer
+                named["api-key"] = self.api_key
+            self._session.headers.update({header: value for header, value in named.items() if value})
+            self._session.headers.update(self.headers)
+        return self._session
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
-            self._client = None
+        if self._session:
+            await self._session.close()
+            self._session, self._context = None, 0
 
-    def connect(self) -> "openai.AsyncOpenAI":
-        import openai
+    @property
+    def _url(self) -> SplitResult:
+        return urlsplit(self.given_url or os.environ.get("OPENAI_BASE_URL") or self.usual_url)
 
-        if self._client is None:
-            self._client = openai.AsyncOpenAI(
-                base_url=self.address,
-                api_key=self.api_key or "EMPTY",
-                default_headers=self.headers,
-                default_query=dict(parse_qsl(urlsplit(self.base_url or "").query)),
-                max_retries=0,
-                timeout=openai.Timeout(None, connect=5),
-                http_client=openai.DefaultAioHttpClient(),
-            )
-        return self._client
+    @property
+    def _responds(self) -> bool:
+        if self.api != "auto":
+            return self.api == "responses"
+        return "responses" in self._learnt or self._url.path.rstrip("/").endswith("/responses")
 
-    def _body(self, request: Request, capped: bool) -> dict[str, Any]:
-        body: dict[str, Any] = {"model": self.path, "messages": chat_messages(request.messages)}
-        if self.temperature is not None:
-            body["temperature"] = self.temperature
-        if self.max_tokens and capped:
-            body["max_completion_tokens" if "max_tokens" in self._rejected else "max_tokens"] = (
-                self.max_tokens
-            )
-        if self.stop:
-            body["stop"] = list(self.stop)
-        if request.functions:
-            body["tools"] = [{"type": "function", "function": f.model_dump()} for f in request.functions]
-            if not request.may_call:
-                body["tool_choice"] = "none"
-        if request.json_schema:
-            schema = {"name": "verdict", "schema": request.json_schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return {name: value for name, value in (body | self.extra_body).items() if name not in self._rejected}
+    def _body(self, request: Request, capped: bool) -> tuple[dict[str, Any], set[str]]:
+        """The request's JSON, and the names of what it holds that an endpoint may reject."""
+        responds, learnt = self._responds, self._learnt
+        request = replace(request, json_schema=None) if "response_format" in learnt else request
+        request = replace(request, must_call=False) if "must_call" in learnt else request
+        limit = "max_completion_tokens" if "max_tokens" in learnt else "max_tokens"
+        settings = {
+            "temperature": self.temperature,
+            "max_output_tokens" if responds else limit: self.max_tokens if capped else None,
+            "stop": None if responds else list(self.stop) or None,
+            "stream": self.stream or None,
+            "stream_options": {"include_usage": True} if self.stream and not responds else None,
+        }
+        body = {"model": self.path, **(responses if responds else completions).write(request)}
+        body |= {name: value for name, value in settings.items() if value is not None}
+        body = responses.with_extras(body, self.extra_body) if responds else body | self.extra_body
+        body = {name: value for name, value in body.items() if name not in learnt}
+        held = {
+            "response_format": request.json_schema,
+            "must_call": request.must_call,
+            "thoughts": not responds and any(message.native for message in request.messages),
+        }
+        return body, {*body, *(name for name, present in held.items() if present)}
 
+    async def _post(self, body: dict[str, Any], responds: bool) -> Answer:
+        address = self.address
+        if responds and self.is_azure:
+            address = address.partition("/deployments/")[0]
+        url = f"{address}/{'responses' if responds else 'chat/completions'}?{self._url.query}".rstrip("?")
+        return await exchange(self.connect(), "POST", url, MAX_MODEL_REPLY_BYTES, json=body)
 
-def chat_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    """A conversation exactly as Chat Completions is sent it. Exported transcripts use this form too."""
-    return [_wire(message) for message in messages]
+    async def _get(self, url: str) -> Answer:
+        return await exchange(self.connect(), "GET", url)
 
+    def _read(self, answer: Answer, request: Request, responds: bool) -> Reply | Answer:
+        """The reply, or else the error with the status that it stands for."""
+        if not 200 <= answer.status < 300:
+            return answer
+        wire = responses if responds else completions
+        try:
+            data = wire.assemble(events(answer.text)) if is_stream(answer.text) else json.loads(answer.text)
+            data = data[0] if isinstance(data, list) else data  # Google wraps its errors in a list
+            error = data if data.get("object") == "error" else data.get("error")
+            if error := error or (data.get("choices") or [{}])[0].get("error"):
+                return Answer(status_inside(error), json.dumps({"error": error}), answer.headers)
+            self._ollama = data.get("system_fingerprint") == "fp_ollama"
+            reply: Reply = wire.read(data, request)
+        except UNREADABLE as error:
+            wanted = "response" if responds else "chat completion"
+            raise Outage(f"HTTP 200 without a {wanted}: {excerpt(answer.text[:4000], 200)}") from error
+        return reply
 
-def _wire(message: Message) -> dict[str, Any]:
-    wire: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.images:
-        urls = (f"data:{i.media_type};base64,{base64.b64encode(i.data).decode()}" for i in message.images)
-        images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        wire["content"] = [*images, {"type": "text", "text": message.content}]
-    if message.calls:
-        wire["tool_calls"] = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in message.calls
-        ]
-    if message.call_id:
-        wire["tool_call_id"] = message.call_id
-    return wire
+    def _lesson(self, error: Answer, optional: set[str], responds: bool) -> str | None:
+        """The change that an error asks for, if it is one that can be made."""
+        demand = None if responds else demanded(error.status, error.text)
+        if demand == "responses" and self.api == "chat":
+            return None
+        return demand or rejected(optional, error.status, error.text)
 
-
-def _blames_max_tokens(error: str, max_tokens: int) -> bool:
-    """Servers also call it an overflow when the prompt fits, but our `max_tokens` does not fit beside it."""
-    limit = re.search(r"maximum context length is (\d{1,9})", error)
-    prompt = re.search(r"\b(\d{1,9}) (?:in the messages|input tokens)", error)
-    if limit and prompt:
-        return int(prompt[1]) < int(limit[1])
-    ours = rf"\b{max_tokens}\b\W*(tokens )?((in|for) the (completion|output)|output tokens|max_new_tokens)"
-    return is_overflow(error) and bool(re.search(rf"{ours}|max_(completion_)?tokens\W*{max_tokens}\b", error))
-
-
-def _rejected_field(body: dict[str, Any], status: int, error: str, param: str | None) -> str | None:
-    if status not in (400, 422, 500, 501) or is_overflow(error):
-        return None
-    if "response_format" in body and re.search("response_format|json_schema|structured output", error):
-        return "response_format"
-    unsupported = re.search(r"unsupported|not support", error, re.I)
-    named = (name for name in _ADAPTATIONS if name == param or (unsupported and not param and name in error))
-    return next((name for name in named if name in body and status < 500), None)
-
-
-def _read_reply(answer: bytes, notes: tuple[str, ...]) -> Reply:
-    try:
-        data = json.loads(answer)
-        choice = data["choices"][0]
-        message, usage = choice["message"], data.get("usage") or {}
-        if choice.get("finish_reason") in ("error", "abort"):
-            raise Outage("the server gave up in the middle of the reply")
-        calls = enumerate(message.get("tool_calls") or ())
-        return Reply(
-            content=_text(message.get("content") or message.get("refusal")),
-            reasoning=_text(message.get("reasoning_content") or message.get("reasoning")),
-            calls=tuple(_read_call(index, call) for index, call in calls),
-            finish="refusal"
-            if message.get("refusal")
-            else _FINISHES.get(choice.get("finish_reason"), "stop"),
-            input_tokens=usage.get("prompt_tokens"),
-            output_tokens=usage.get("completion_tokens"),
-            notes=notes,
-        )
-    except Unscored:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        shown = excerpt(answer[:4000].decode(errors="replace"), 200)
-        raise Outage(f"HTTP 200 without a chat completion: {shown}") from error
+    async def _raise_if_down(self, error: Answer) -> None:
+        """A gateway answers 502 or 503 for one failed request, and also while its server restarts."""
+        down = (502, 503)
+        if (
+            self._answered
+            and error.status in down
+            and (await self._get(f"{self.address}/models")).status in down
+        ):
+            raise Unreachable(f"HTTP {error.status}: {excerpt(error.text[:4000], 200)}")
 
 
-def _read_call(index: int, call: dict[str, Any]) -> FunctionCall:
-    arguments = call["function"].get("arguments")
-    return FunctionCall(
-        id=_text(call.get("id")) or f"call_{index}",
-        name=_text(call["function"].get("name")),
-        arguments=_text(arguments if isinstance(arguments, str) else json.dumps(arguments or {})),
-    )
-
-
-def _text(content: Any) -> str:
-    if isinstance(content, list):
-        content = "".join(part.get("text") or "" for part in content if part.get("type") == "text")
-    return storable(str("" if content is None else content))
+def _is_blank(reply: Reply) -> bool:
+    return not (reply.content or reply.reasoning or reply.calls)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
-from medcta.errors import Outage, RateLimited, Stopped, Unreachable, Unscored
+from medcta.errors import Loading, Outage, RateLimited, Stopped, Unreachable, Unscored
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -20,6 +20,9 @@ MAX_THROTTLES = 10
 """Rounds of 429s in a row, with no success between them, before the caller is stopped."""
 MAX_FAILURES = 50
 """Requests in a row that use up their retries before the caller is stopped."""
+MAX_DOWNTIME = 600
+"""Seconds that a patient caller waits for a server that is loading, or that answered before and is down."""
+_POLL = 3  # the attempt whose backoff, 2 to 4 s, separates the tries meanwhile
 
 
 def backoff(attempt: int) -> float:
@@ -34,6 +37,7 @@ class Gate:
         self.query_per_second = query_per_second
         self.limit: float = concurrency
         self.round = 0
+        self.reached = False
         self._in_flight = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._not_before = 0.0
@@ -64,6 +68,7 @@ class Gate:
                     freed.set_result(None)
 
     def succeeded(self) -> None:
+        self.reached = True
         self.limit = min(self.limit + 1 / self.limit, self.concurrency)
 
     def throttled(self, sent_in_round: int, wait: float) -> bool:
@@ -80,33 +85,44 @@ class Caller:
     """One user of an endpoint (a model, a tool server, a search service), with its retries and its fate."""
 
     def __init__(
-        self, name: str, gate: Gate, retry: int, timeout: float, allow: Callable[[], None] = lambda: None
+        self,
+        name: str,
+        gate: Gate,
+        retry: int,
+        timeout: float,
+        allow: Callable[[], None] = lambda: None,
+        patient: bool = False,
     ) -> None:
         self.name, self.gate = name, gate
         self.retries = 0
         self.stopped: str | None = None
         self._retry, self._timeout, self._allow = retry, timeout, allow
-        self._reached = False
+        self._patient = patient
+        self._down_since: float | None = None
         self._throttles = self._failures = 0
 
     async def call(self, send: Callable[[], Awaitable[T]]) -> T:
         """What `send` returns, after as many tries as its outages need and the settings allow."""
-        attempt = 0
+        attempt = polls = 0
         while True:
             try:
-                async with self.gate.slot(self._check):
+                async with self.gate.slot(self.check):
                     return await self._try(send)
             except RateLimited as error:
                 log.debug("%s: %s", self.name, error)
             except Outage as error:
                 log.debug("%s: %s", self.name, error)
-                self._give_up_if_due(error, attempt)
-                await asyncio.sleep(backoff(attempt))
-                attempt += 1
+                if self._waits_for_server(error, polls):
+                    await asyncio.sleep(backoff(min(polls, _POLL)))
+                    polls += 1
+                else:
+                    self._give_up_if_due(error, attempt)
+                    await asyncio.sleep(backoff(attempt))
+                    attempt += 1
             self.retries += 1
 
     def revive(self) -> None:
-        self.stopped = None
+        self.stopped = self._down_since = None
         self._throttles = self._failures = 0
 
     async def _try(self, send: Callable[[], Awaitable[T]]) -> T:
@@ -119,35 +135,52 @@ class Caller:
         except RateLimited as error:
             wait = backoff(self._throttles) if error.retry_after is None else error.retry_after
             if wait > MAX_WAIT:
-                raise self._stop(f"asked to wait {wait:.0f} s: {error}") from error
+                raise self.stop(f"asked to wait {wait:.0f} s: {error}") from error
             self._throttles += self.gate.throttled(sent_in_round, wait)
             if self._throttles > MAX_THROTTLES:
-                raise self._stop(f"still rate-limited after {MAX_THROTTLES} waits: {error}") from error
+                raise self.stop(f"still rate-limited after {MAX_THROTTLES} waits: {error}") from error
             raise
         except Stopped as error:
-            raise self._stop(str(error)) from error
-        self._reached = True
+            raise self.stop(str(error)) from error
+        except Unscored as error:
+            if type(error) is Unscored:  # an outage is named when its tries run out
+                raise Unscored(f"{self.name}: {error}") from error
+            raise
+        self._down_since = None
         self._throttles = self._failures = 0
         self.gate.succeeded()
         return result
 
+    def _waits_for_server(self, error: Outage, polls: int) -> bool:
+        self.gate.reached |= isinstance(error, Loading)
+        if not (self._patient and self.gate.reached and isinstance(error, Loading | Unreachable)):
+            return False
+        limit = f"{MAX_DOWNTIME / 60:g} minutes"
+        if self._down_since is None:
+            self._down_since = time.monotonic()
+            log.warning("%s is loading or down; waiting for up to %s (%s)", self.name, limit, error)
+        if time.monotonic() - self._down_since > MAX_DOWNTIME or polls > MAX_DOWNTIME / 2:
+            raise self.stop(f"cannot be reached, after a wait of {limit}: {error}") from error
+        return True
+
     def _give_up_if_due(self, error: Outage, attempt: int) -> None:
         absent = isinstance(error, Unreachable)
-        if attempt < (min(self._retry, 1) if absent and not self._reached else self._retry):
+        if attempt < (min(self._retry, 1) if absent and not self.gate.reached else self._retry):
             return
         self._failures += 1
         if absent:
-            raise self._stop(f"cannot be reached: {error}") from error
+            raise self.stop(f"cannot be reached: {error}") from error
         if self._failures >= MAX_FAILURES:
-            raise self._stop(f"{MAX_FAILURES} requests in a row failed, the last with {error}") from error
+            raise self.stop(f"{MAX_FAILURES} requests in a row failed, the last with {error}") from error
         raise Unscored(f"{self.name} failed {attempt + 1} times, the last with {error}") from error
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Raise `Stopped` if no request may be sent."""
         if self.stopped:
             raise Stopped(self.stopped)
         self._allow()
 
-    def _stop(self, cause: str) -> Stopped:
+    def stop(self, cause: str) -> Stopped:
         if not self.stopped:
             self.stopped = f"{self.name} stopped: {cause}"
             log.error("%s", self.stopped)

@@ -1,31 +1,16 @@
-"""What the providers share: sampling settings, keys, and the meaning of an HTTP error."""
+"""What the providers share: sampling settings, addresses and keys."""
 
-import email.utils
-import math
 import os
-import re
-import time
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, SecretStr
+from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, SecretStr
 
-from medcta.errors import InputError, Outage, RateLimited, Stopped, Unscored
-from medcta.settings import Settings, Url, excerpt, hide_secrets
-from medcta.types import Reply
+from medcta.errors import InputError
+from medcta.llms.faults import ADAPTATIONS, DEMANDS, read_failure, retry_after
+from medcta.settings import Settings, Url, hide_secrets
+from medcta.types import Request
 
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|(prompt|input|context)\b.{0,40} too long|maximum model length"
-    r"|token count.{0,40} exceeds|max_model_len|inputs.{0,20} tokens.{0,40} must be <=",
-    re.I,
-)
-_COUNTS_TOKENS = re.compile(r"\d tokens|maximum (context|model) length", re.I)
-_REFUSAL = re.compile(r"content[ _](filter|policy|management)|invalid_prompt|usage policy", re.I)
-_NO_QUOTA = re.compile(r"insufficient_quota|credit balance|insufficient (balance|credits)|billing_", re.I)
-_SPENT = re.compile(r"exceeded your current quota|quota.{0,20}(spent|exhausted)", re.I)
-_NO_MODEL = re.compile(
-    r"model_not_found|(unknown|invalid) model|model\b.{0,100}(not exist|not found)|api key not valid", re.I
-)
+__all__ = ["Provider", "RemoteProvider", "read_failure", "retry_after"]
 
 
 class Provider(Settings):
@@ -52,6 +37,14 @@ class Provider(Settings):
     def connect(self) -> object:
         """Do the slow part of starting, such as importing an SDK, before any timeout is running."""
 
+    def prepare(self, request: Request) -> Request:
+        """The request with whatever this endpoint has turned out to need in its history."""
+        return request
+
+    async def silent_limit(self) -> int | None:
+        """For a server that cuts long prompts without an error, its context in tokens, or 0 if unknown."""
+        return None
+
     async def close(self) -> None:
         """Release connections."""
 
@@ -64,68 +57,49 @@ class RemoteProvider(Provider):
     headers: dict[str, str] = Field(default_factory=dict)
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, such as `reasoning_effort` or `seed`."""
+    stream: bool = False
+    """Have replies sent piece by piece, for a gateway that drops a connection that stays silent."""
 
-    may_change: ClassVar[frozenset[str]] = frozenset({"base_url", "key", "key_env", "headers"})
+    may_change: ClassVar[frozenset[str]] = frozenset({"base_url", "key", "key_env", "headers", "stream"})
     usual_key_env: ClassVar[str]
     usual_url: ClassVar[str]
 
+    _served_at: str | None = PrivateAttr(default=None)
+    _learnt: set[str] = PrivateAttr(default_factory=set)
+    """The `ADAPTATIONS` and `DEMANDS` that this endpoint's errors have asked for."""
+
+    @property
+    def given_url(self) -> str | None:
+        return self._served_at or self.base_url
+
     @property
     def address(self) -> str:
-        return (self.base_url or self.usual_url).rstrip("/")
+        return (self.given_url or self.usual_url).rstrip("/")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user is told of the changes that the endpoint has asked for."""
+        learnt = self._learnt
+        return tuple(note for name, (_, note) in (ADAPTATIONS | DEMANDS).items() if name in learnt)
+
+    def serve_at(self, url: str) -> None:
+        """Send requests to a server that the run starts. The settings, which are saved, stay as they are."""
+        self._served_at = url
+
+    @property
+    def key_variable(self) -> str:
+        return self.key_env or self.usual_key_env
 
     @property
     def api_key(self) -> str:
-        given = (
-            self.key.get_secret_value() if self.key else os.environ.get(self.key_env or self.usual_key_env)
-        )
+        given = self.key.get_secret_value() if self.key else os.environ.get(self.key_variable)
         hide_secrets({"key": (key := (given or "").strip())})
         return key
 
     def check(self) -> None:
         if not self.api_key and (self.key_env or self.address == self.usual_url):
             raise InputError(
-                f"no key for {self.address}: set {self.key_env or self.usual_key_env}, "
-                "or give the URL of your own server"
+                f"no key for {self.address}: set {self.key_variable}, or give the URL of your own server"
             )
         if not (self.api_key.isascii() and self.api_key.isprintable()):
             raise InputError("the key holds a line break or another character that no key has")
-
-
-def read_failure(status: int, body: str, headers: Mapping[str, str]) -> Reply:
-    """The reply that an HTTP error amounts to where the model is at fault. Any other is raised."""
-    message = f"HTTP {status}: {excerpt(body[:4000], 300)}"
-    body = body[:4000]
-    wait = retry_after(headers)
-    if status in (401, 402, 403, 404, 405) or 300 <= status < 400 or _NO_QUOTA.search(body):
-        raise Stopped(message)
-    if status == 429:
-        if "request too large" in body.lower():  # above a minute's allowance by itself: no wait will help
-            raise Unscored(message)
-        # Gemini words its per-minute limit as a spent quota too, and then says when to come back.
-        if wait is None and _SPENT.search(body) and "retry" not in body.lower():
-            raise Stopped(message)
-        raise RateLimited(message, wait)
-    passing = status >= 500 or status in (408, 409)
-    # A busy server also says "too long", of a wait or a queue. Some send a real overflow as a 500.
-    if is_overflow(body) and (not passing or (status == 500 and _COUNTS_TOKENS.search(body))):
-        return Reply(finish="context_overflow")
-    if passing:
-        raise Outage(message) if wait is None else RateLimited(message, wait)
-    if _REFUSAL.search(body):
-        return Reply(finish="refusal")
-    raise Stopped(message) if _NO_MODEL.search(body) else Unscored(message)
-
-
-def is_overflow(error: str) -> bool:
-    return bool(_OVERFLOW.search(error[:4000]))
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds to wait. The header holds either a number or a date."""
-    value = headers.get("retry-after", "")
-    try:
-        seconds = float(value)
-    except ValueError:
-        date = email.utils.parsedate_tz(value)
-        seconds = email.utils.mktime_tz(date) - time.time() if date else math.nan
-    return max(seconds, 0) if math.isfinite(seconds) else None

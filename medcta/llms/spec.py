@@ -1,20 +1,24 @@
 """A model as a config declares it: a provider, and how the harness is to treat it."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 from pydantic import (
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
+    field_validator,
     model_validator,
 )
 
+from medcta.files import digest
+from medcta.llms.prices import Price, list_price
+from medcta.llms.provider import RemoteProvider
 from medcta.llms.scripted import BaselineModel, Recorded
 from medcta.settings import Name, Settings, build, describe, suggest
 
-MAX_CONCURRENCY = 1000  # the size of the SDKs' connection pools
+MAX_CONCURRENCY = 1000
 PROVIDERS = {
     "openai": "medcta.llms.OpenAI",
     "anthropic": "medcta.llms.Anthropic",
@@ -23,13 +27,6 @@ PROVIDERS = {
     "baseline": "medcta.llms.BaselineModel",
 }
 Concurrency = Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)]
-
-
-class Price(Settings):
-    """Per million tokens, in whatever currency the budget is in."""
-
-    input: NonNegativeFloat
-    output: NonNegativeFloat
 
 
 class ModelSpec(Settings):
@@ -72,18 +69,44 @@ class ModelSpec(Settings):
         name = str(given.get("path") or describe(provider)["type"]).rstrip("/").rpartition("/")[2]
         return {"abbr": name, **ours, "provider": provider}
 
+    @field_validator("serve")
+    @classmethod
+    def _check_command(cls, command: str | None) -> str | None:
+        if command is not None and "{port}" not in command:
+            raise ValueError(
+                "the command must say where the port goes, "
+                "as in 'vllm serve MODEL --host 127.0.0.1 --port {port}'"
+            )
+        if re.search(r"(--(api-keys?|hf-token)[ =]+|_(TOKEN|KEY)=)['\"]?[\w-]{8}", command or ""):
+            raise ValueError("the command is saved with the run, so give its key as a $VARIABLE")
+        return command
+
+    def model_post_init(self, _: Any) -> None:
+        if self.serve:
+            if not isinstance(self.provider, RemoteProvider):
+                raise ValueError("serve starts a server, so the model must be one that uses it: openai/NAME")
+            self.provider.serve_at("http://127.0.0.1/v1")  # the port is chosen when it starts
+
     @property
     def is_live(self) -> bool:
         return not isinstance(self.provider, BaselineModel | Recorded)
 
     @property
     def address(self) -> str:
+        if self.serve:
+            return f"serve:{digest(self.serve)[:6]}"
         return str(getattr(self.provider, "address", self.abbr))
 
     @property
     def rates(self) -> Price | None:
-        """The price that replies are charged at."""
-        return self.price
+        """The user's price, or else a hosted model's list price in US dollars, which is an estimate."""
+        return self.rates_for(0)
+
+    def rates_for(self, input_tokens: int) -> Price | None:
+        """The same for a prompt of this length, since some services charge more for long ones."""
+        if self.price or not isinstance(self.provider, RemoteProvider):
+            return self.price
+        return list_price(self.address, self.provider.path, input_tokens)
 
     def identity(self) -> Any:
         return describe(self, identity=True)

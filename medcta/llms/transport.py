@@ -1,7 +1,107 @@
-"""Telling a server that is not there from one that dropped a request."""
+"""One HTTP exchange with a model or another service: proxies, limits, and faults of the connection."""
 
-from medcta.errors import Outage, Unreachable
+import functools
+import ipaddress
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+from urllib.parse import urlsplit
+
+from medcta.errors import Outage, Unreachable, Unscored
+from medcta.files import too_deep
+from medcta.llms.faults import read_failure
 from medcta.settings import scrub
+
+if TYPE_CHECKING:
+    import ssl
+
+    import aiohttp
+
+MAX_REPLY_BYTES = 16 * 2**20
+MAX_MODEL_REPLY_BYTES = 256 * 2**20  # a stream spends about 250 bytes on each token
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+"""What reading JSON of the wrong shape can raise."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    text: str
+    headers: Mapping[str, str]
+
+    def json(self) -> Any:
+        """The value of a successful reply. Any other raises some kind of `Unscored`."""
+        if self.status != 200:
+            self.fail()
+        try:
+            if not too_deep(value := json.loads(self.text)):
+                return value
+        except (ValueError, RecursionError):
+            pass
+        raise Outage(f"the reply is not JSON: {self.text[:100]!r}")
+
+    def fail(self) -> NoReturn:
+        read_failure(self.status, self.text, self.headers)
+        # It read the words as a model's overflow or refusal, which mean nothing here.
+        raise (Outage if self.status >= 500 else Unscored)(f"HTTP {self.status}")
+
+
+def open_session(*, proxies: bool = True) -> "aiohttp.ClientSession":
+    """Callers set the time limits and the concurrency. `exchange` chooses the proxy."""
+    import aiohttp
+
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(sock_connect=5)
+    )
+
+
+async def exchange(
+    session: "aiohttp.ClientSession", method: str, url: str, limit: int = MAX_REPLY_BYTES, **options: Any
+) -> Answer:
+    import aiohttp
+
+    options |= {"proxy": proxy_for(url), "ssl": _certificates() if url.startswith("https") else True}
+    try:
+        # A redirect would carry a key or an image to a host that the user did not name.
+        async with session.request(method, url, allow_redirects=False, **options) as response:
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > limit:
+                    raise Unscored(f"{url} sent more than the limit of {limit // 2**20} MB")
+            return Answer(response.status, body.decode(errors="replace"), response.headers)
+    except aiohttp.ClientError as error:
+        raise connection_fault(error) from error
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for an address. This machine's own servers get none."""
+    if is_loopback(url):
+        return None
+    import urllib.request
+
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or parts.scheme not in ("http", "https") or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def route(address: str) -> str:
+    """An address for messages, with the proxy on the way to it, since an error may be the proxy's."""
+    proxy = proxy_for(address) if address.startswith("http") else None
+    return f"{address} (through the proxy {proxy.rpartition('@')[2]})" if proxy else address
 
 
 def connection_fault(error: BaseException) -> Outage:
@@ -11,7 +111,31 @@ def connection_fault(error: BaseException) -> Outage:
     cause = error
     while not isinstance(cause, aiohttp.ClientError) and cause.__cause__:
         cause = cause.__cause__
-    message = scrub(str(cause)) or type(cause).__name__
-    if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-        return Unreachable(message)
-    return Outage(f"the connection failed: {message}")
+    message = re.sub(r"//[^/@\s]*@", "//", scrub(str(cause))) or type(cause).__name__  # a proxy's password
+    absent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | aiohttp.ClientHttpProxyError
+    return Unreachable(message) if isinstance(cause, absent) else Outage(f"the connection failed: {message}")
+
+
+def is_stream(text: str) -> bool:
+    return text.lstrip().startswith(("data:", "event:", ":", "id:", "retry:"))
+
+
+def events(text: str) -> Iterator[Any]:
+    """The JSON of each server-sent event."""
+    for event in text.replace("\r\n", "\n").split("\n\n"):
+        data = "\n".join(line[5:] for line in event.split("\n") if line.startswith("data:")).strip()
+        if data and data != "[DONE]":
+            yield json.loads(data)
+
+
+@functools.cache
+def _certificates() -> "ssl.SSLContext":
+    """The system's, and certifi's for a Python that has none, unless the environment names its own."""
+    import ssl
+
+    import certifi
+
+    context = ssl.create_default_context()
+    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        context.load_verify_locations(certifi.where())
+    return context

@@ -1,11 +1,12 @@
-"""A conversation as the providers want it that do not speak OpenAI's format."""
+"""A conversation in the shapes that providers insist on."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import from_json
 
-from medcta.types import FunctionCall, Message
+from medcta.types import FunctionCall, Message, Request
 
 Part = dict[str, Any]
 
@@ -17,6 +18,43 @@ def call_arguments(call: FunctionCall) -> dict[str, Any]:
     except ValueError:
         return {}
     return arguments if isinstance(arguments, dict) else {}
+
+
+def tool_choice(request: Request) -> str | None:
+    """In OpenAI's words. None leaves the choice to the model."""
+    if not request.functions:
+        return None
+    return "none" if not request.may_call else "required" if request.must_call else None
+
+
+def fold_system(request: Request) -> Request:
+    if len(request.messages) < 2 or request.messages[0].role != "system":
+        return request
+    system, first, *rest = request.messages
+    return replace(request, messages=(replace(first, content=f"{system.content}\n\n{first.content}"), *rest))
+
+
+def with_unique_ids(request: Request) -> Request:
+    """Some servers give calls an empty id, or the same one each time, and then refuse such a history."""
+    ids = [call.id for message in request.messages for call in message.calls]
+    if all(ids) and len(set(ids)) == len(ids):
+        return request
+    # Nine letters and digits, as Mistral's chat template demands.
+    fresh = (name for number in range(2 * len(ids)) if (name := f"call{number:05}") not in ids)
+    used, messages = {""}, []
+    unanswered: dict[str, list[str]] = {}
+    for message in request.messages:
+        if message.calls:
+            calls, unanswered = [], {}
+            for call in message.calls:
+                used.add(name := next(fresh) if call.id in used else call.id)
+                unanswered.setdefault(call.id, []).append(name)
+                calls.append(call.model_copy(update={"id": name}))
+            message = replace(message, calls=tuple(calls))
+        elif message.role == "tool" and (names := unanswered.get(message.call_id or "")):
+            message = replace(message, call_id=names.pop(0))
+        messages.append(message)
+    return replace(request, messages=tuple(messages))
 
 
 def system_text(messages: Iterable[Message]) -> str:

@@ -20,8 +20,8 @@ def combined(usages: Iterable[Usage]) -> Usage:
     whole = Usage()
     for usage in usages:
         for name, value in usage:
-            if name == "notes":
-                whole.notes += [note for note in value if note not in whole.notes]
+            if isinstance(value, list):
+                setattr(whole, name, list(dict.fromkeys([*getattr(whole, name), *value])))
             elif value is not None:
                 setattr(whole, name, (getattr(whole, name) or 0) + value)
     return whole
@@ -61,6 +61,16 @@ def usage_tables(spent: list[tuple[str, Usage]]) -> list[Table]:
     header = ["", "replies", "input tokens", "output tokens", "cost"][:shown]
     unpriced = [who for who, usage in spent if usage.unpriced and whole.cost is not None]
     notes = [f"The cost leaves out unpriced replies of {', '.join(unpriced)}."] if unpriced else []
+    if estimated := [who for who, usage in spent if usage.estimated]:
+        notes.append(f"The cost of {', '.join(estimated)} is an estimate, at list prices in US dollars.")
+    for who, usage in spent:
+        parts = {
+            "input tokens were cached": usage.cached_tokens,
+            "output tokens were reasoning": usage.reasoning_tokens,
+        }
+        facts = [f"{count:,} {what}" for what, count in parts.items() if count]
+        facts += [f"served as {', '.join(usage.served)}"] if usage.served else []
+        notes += [f"{who}: {'; '.join(facts)}."] if facts else []
     return [Table("Usage", header, rows, notes)] if rows else []
 
 

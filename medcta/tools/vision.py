@@ -28,6 +28,8 @@ def vision_tool(name: str, spec: ModelSpec, llm: LLM, prompts: Mapping[str, str]
         async with decoding:
             image = await in_thread(prepare)
         reply = await llm.chat(Request((Message("user", prompt, (image,)),)))
+        if reply.finish == "refusal":
+            raise Unscored(f"vision model {spec.abbr} refused an image, or its content filter did")
         if text := reply.text.strip():
             return text
         if reply.finish in ("length", "context_overflow"):

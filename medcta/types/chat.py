@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from pydantic import field_validator
+
 from medcta.types.record import Record
+from medcta.types.thinking import split_thinking
 from medcta.types.tools import Function, FunctionCall
 
 
@@ -33,6 +36,8 @@ class Request:
     """False keeps `functions` declared, as the history needs, but asks for an answer in words."""
     json_schema: dict[str, Any] | None = None
     """The shape wanted of the reply. A provider that cannot enforce it ignores it."""
+    must_call: bool = False
+    """Asks for a call of one of `functions`. A provider that cannot enforce it ignores it."""
 
 
 class Reply(Record):
@@ -52,6 +57,27 @@ class Reply(Record):
     """The stop strings in force."""
     seconds: float = 0
     cost: float | None = None
+    estimated: bool = False
+    """Whether `cost` is at a list price, and not the user's."""
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    """Those of the input tokens that were read from the service's prompt cache, and written to it."""
+    reasoning_tokens: int = 0
+    """Those of the output tokens that were thinking, where the service says."""
+    served: str = ""
+    """The model that the server says answered."""
+    troubles: tuple[str, ...] = ()
+    """Signs of a wrong set-up that only the request reveals, by their names in `troubles.ADVICE`."""
+
+    @field_validator("calls")
+    @classmethod
+    def _trim_names(cls, calls: tuple[FunctionCall, ...]) -> tuple[FunctionCall, ...]:
+        """Servers can leave gpt-oss's header in a name, as in `functions.OCR<|channel|>commentary`."""
+        names = (call.name.partition("<|")[0].strip().removeprefix("functions.") for call in calls)
+        return tuple(
+            call if name == call.name else call.model_copy(update={"name": name})
+            for call, name in zip(calls, names, strict=True)
+        )
 
     @property
     def text(self) -> str:
@@ -70,12 +96,7 @@ class Reply(Record):
         return Message("assistant", text, calls=self.calls, native=self.native)
 
     def _split(self) -> tuple[str, str]:
-        head, closed, tail = self.content.rpartition("</think>")
-        before, opened, inside = head.partition("<think>")
-        if not opened or "</think>" in before:  # chat templates often open the tag in the prompt
-            before, inside = "", head
-        after, _, unfinished = tail.partition("<think>")
-        return f"{inside}\n{unfinished}".strip(), (before + after).lstrip() if closed else after
+        return split_thinking(self.content, cut_off=self.finish == "length")
 
 
 class LLM(Protocol):

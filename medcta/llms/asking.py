@@ -1,0 +1,146 @@
+"""Asking one model: what is sent, what the reply costs, and whether the set-up looks sound."""
+
+import logging
+import re
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from medcta.errors import Stopped, Unscored
+from medcta.files import storable
+from medcta.llms.cutting import CutDetector, counted_too_few
+from medcta.llms.forms import calls_in_text
+from medcta.llms.pacing import Caller
+from medcta.llms.provider import Provider, RemoteProvider
+from medcta.llms.serving import Server
+from medcta.llms.spec import ModelSpec
+from medcta.llms.turns import fold_system, with_unique_ids
+from medcta.types import Reply, Request
+from medcta.types.troubles import CUT_NOTE, NEVER_NORMAL, doubt, troubles_of
+
+if TYPE_CHECKING:
+    from medcta.llms.client import Endpoints
+
+log = logging.getLogger(__name__)
+
+_EARLY = 3
+"""Replies with one trouble before it is worth a warning."""
+# What a service adds to the name that was asked for: a date, a version, a tag or a file's ending.
+_VERSION = re.compile(r"([-@:](latest|free|preview|v?\d{3,8}(-\d\d){0,2}|\d\d-\d\d(\d\d)?)|\.gguf)+$")
+
+
+class Client:
+    """An `LLM` made of a `ModelSpec`."""
+
+    def __init__(self, spec: ModelSpec, caller: Caller, endpoints: "Endpoints", role: str = "model") -> None:
+        self.spec, self.caller, self._endpoints, self._role = spec, caller, endpoints, role
+        self._provider = spec.provider if isinstance(spec.provider, Provider) else None
+        self._server = endpoints.server(spec)
+        self._cuts = CutDetector()
+        self._noted: set[str] = set()
+        self._counts: Counter[str] = Counter()
+        self._served = ""
+
+    def as_sent(self, request: Request) -> Request:
+        """The request that the provider gets in place of this one. Transcripts record it."""
+        request = with_unique_ids(fold_system(request) if self.spec.fold_system else request)
+        return self._provider.prepare(request) if self._provider else request
+
+    async def chat(self, request: Request) -> Reply:
+        request = self.as_sent(request)
+        if self._server:
+            await self._start(self._server)
+        if self._provider:
+            self._provider.connect()
+        reply = await self.caller.call(lambda: self._send(request))
+        self._warn_early(reply)
+        log.debug("%s\n>>> %s\n<<< %s", self.spec.abbr, request.messages[-1].content, reply.content)
+        return reply
+
+    async def _start(self, server: Server) -> None:
+        self.caller.check()
+        if self._role == "judge":
+            await self._endpoints.device(server.command).after_players(server)
+        try:
+            self.spec.provider.serve_at(await server.url())
+        except Stopped as error:
+            raise self.caller.stop(str(error)) from error
+
+    async def _send(self, request: Request) -> Reply:
+        if self._server:
+            self._server.check()
+        started = time.monotonic()
+        reply: Reply | str = await self.spec.provider.chat(request)
+        reply = Reply(content=reply) if isinstance(reply, str) else reply
+        content, price = storable(reply.content), self.spec.rates_for(reply.input_tokens or 0)
+        if self.spec.opens_thinking and content and "</think>" not in content and not reply.thinking:
+            content = f"<think>{content}"
+        cost = price.cost(reply) if price else None
+        if cost is not None or (reply.finish in ("stop", "length") and (reply.content or not reply.troubles)):
+            self._endpoints.charge(self.spec.abbr, cost)
+        changes = {
+            "content": content,
+            "cost": cost,
+            "estimated": cost is not None and self.spec.price is None,
+            "notes": (*reply.notes, CUT_NOTE) if counted_too_few(request, reply) else reply.notes,
+            "seconds": round(time.monotonic() - started, 3),
+            "stop": self._provider.stop if self._provider else (),
+            "troubles": reply.troubles or self._troubles(request, reply),
+        }
+        await self._refuse_if_cut(request, reply)
+        return reply.model_copy(update=changes)
+
+    def _troubles(self, request: Request, reply: Reply) -> tuple[str, ...]:
+        asked = self._provider.path if self._provider else reply.served
+        # On Azure, the name asked for is the user's own name for a deployment.
+        renamed = reply.served and not getattr(self._provider, "is_azure", False)
+        written = self._role == "model" and request.may_call and not reply.calls
+        found = {
+            "calls_in_text": written and calls_in_text(reply.text),
+            "unasked_calls": reply.calls and not request.functions,
+            "other_model": renamed and _plain_name(reply.served) != _plain_name(asked),
+        }
+        return tuple(name for name, present in found.items() if present)
+
+    async def _refuse_if_cut(self, request: Request, reply: Reply) -> None:
+        if not isinstance(provider := self._provider, RemoteProvider):
+            return
+        limit = await provider.silent_limit()
+        # Hosted services refuse a long prompt, and a gateway's counts vary with the back end that answers.
+        if (limit is not None or provider.address.startswith("http:")) and self._cuts.was_cut(
+            request, reply, limit
+        ):
+            problem = (
+                f"the server cut a conversation to fit its context{f' of {limit} tokens' if limit else ''}, "
+                "so the model did not see all of it. Raise the context length "
+                "(Ollama: OLLAMA_CONTEXT_LENGTH=32768 on the server, or num_ctx in the Modelfile)"
+            )
+            self._warn("cut", f"{problem}. Such episodes are left unscored")
+            raise Unscored(problem)
+
+    def _warn_early(self, reply: Reply) -> None:
+        """Say what looks wrong while stopping the run is still cheap."""
+        for note in reply.notes:
+            self._warn(note, note)
+        if reply.served and self._served and reply.served != self._served:
+            self._warn("changed", f"the served model changed from {self._served} to {reply.served}")
+        self._served = reply.served or self._served
+        self._counts["replies"] += 1
+        for trouble in troubles_of(reply):
+            if trouble == "empty" and reply.finish == "length":
+                continue
+            self._counts[trouble] += 1
+            due = self._counts[trouble] >= (1 if trouble in NEVER_NORMAL else _EARLY)
+            if due and (message := doubt(trouble, self._counts[trouble], self._counts["replies"])):
+                self._warn(
+                    trouble, f"{message} It is {reply.served}." if trouble == "other_model" else message
+                )
+
+    def _warn(self, subject: str, message: str) -> None:
+        if subject not in self._noted:
+            self._noted.add(subject)
+            log.warning("%s: %s", self.spec.abbr, message)
+
+
+def _plain_name(model: str) -> str:
+    return _VERSION.sub("", model[-200:].lower().rstrip("/").rpartition("/")[2])

@@ -1,0 +1,81 @@
+"""Noticing that a server cut a prompt and did not say so.
+
+Past its context, Ollama drops the oldest messages, then cuts what is left, and answers 200. The only
+sign is its count of prompt tokens, which falls or stalls while the conversation grows.
+"""
+
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from medcta.types import Message, Reply, Request
+
+# Tokenisers give about four characters a token, and none that we know of gives twelve on prose.
+_CHARACTERS_PER_TOKEN = 12
+# Tokenisers split at these boundaries and further, so a text has about this many tokens or more.
+_PIECE = re.compile(r"[^\W\d_]+|\d+|[^\w\s]+")
+_SHORT = 4000
+"""Characters that fit any usual context. A count that falls below this size has another cause."""
+_REMEMBERED = 8192
+
+
+def counted_too_few(request: Request, reply: Reply) -> bool:
+    """Whether the count is too low to be the whole prompt's, though it may just be a made-up one."""
+    return 0 < (reply.input_tokens or 0) * _CHARACTERS_PER_TOKEN < _characters(request.messages)
+
+
+class CutDetector:
+    """One model's token counts, by conversation."""
+
+    def __init__(self) -> None:
+        self._counts: OrderedDict[int, int] = OrderedDict()
+        self._smallest = float("inf")
+
+    def was_cut(self, request: Request, reply: Reply, limit: int | None) -> bool:
+        """`limit` is the context of a server that is known to cut prompts, or 0 if it would not tell."""
+        if not (count := reply.input_tokens):
+            return False
+        before, added = self._extend(request, count)
+        self._smallest = min(self._smallest, count)
+        if limit is not None:
+            pieces = _pieces(added)
+            # Ollama also drops part of the prompt when the reply reaches the end of the context.
+            needed = max(before + pieces * 0.9, count + (reply.output_tokens or 0))
+            return count < before + pieces * 0.6 or 0 < limit < needed
+        if (size := _characters(request.messages)) < _SHORT:
+            return False
+        full = count % 256 in (0, 255)  # the size of a context
+        if not before:
+            resumed = size > 2 * _SHORT and any(message.role == "assistant" for message in added)
+            return counted_too_few(request, reply) and (full or (resumed and count % 100 != 0))
+        if count == before == self._smallest and not full:  # some gateways give one count for everything
+            return False
+        return count < before + _characters(added) / _CHARACTERS_PER_TOKEN and (
+            count <= before or count < before + _pieces(added) * 0.3
+        )
+
+    def _extend(self, request: Request, count: int) -> tuple[int, Sequence[Message]]:
+        """Remember this count. Returns that of the longest earlier request that this one continues,
+        or 0, and the messages that have been added since.
+        """
+        key = hash((tuple(function.name for function in request.functions), request.may_call))
+        before, known, thought = 0, 0, False
+        for length, message in enumerate(request.messages, 1):
+            if thought and message.role == "user":  # servers then drop the earlier turns' reasoning
+                before = known = 0
+            thought |= message.native is not None
+            key = hash((key, message.role, message.content, len(message.images), message.calls))
+            if length < len(request.messages) and key in self._counts:
+                before, known = self._counts[key], length
+        self._counts[key] = count
+        if len(self._counts) > _REMEMBERED:
+            self._counts.popitem(last=False)
+        return before, request.messages[known:]
+
+
+def _characters(messages: Sequence[Message]) -> int:
+    return sum(len(message.content) for message in messages)
+
+
+def _pieces(messages: Sequence[Message]) -> int:
+    return sum(len(_PIECE.findall(message.content)) for message in messages)

@@ -1,0 +1,66 @@
+"""What a reply costs: at the user's price, or at a hosted service's list price from genai-prices."""
+
+import functools
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import NonNegativeFloat
+
+from medcta.llms.transport import is_loopback
+from medcta.settings import Settings
+from medcta.types import Reply
+
+_LISTED = {"input": "input", "output": "output", "cached_input": "cache_read", "cache_write": "cache_write"}
+
+
+class Price(Settings):
+    """Per million tokens, in whatever currency the budget is in. Reasoning is billed as output."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    """For prompt tokens that were read from the service's cache. By default, as `input`."""
+    cache_write: NonNegativeFloat | None = None
+    """For prompt tokens that were written to it. By default, as `input`."""
+
+    def cost(self, reply: Reply) -> float | None:
+        if reply.input_tokens is None:
+            return None
+        special = [(reply.cached_tokens, self.cached_input), (reply.cache_write_tokens, self.cache_write)]
+        billed = [(tokens, rate) for tokens, rate in special if rate is not None]
+        plain = max(reply.input_tokens - sum(tokens for tokens, _ in billed), 0)
+        billed += [(plain, self.input), (reply.output_tokens or 0, self.output)]
+        return sum(tokens * rate for tokens, rate in billed) / 1e6
+
+
+def list_price(address: str, model: str, input_tokens: int = 0) -> Price | None:
+    """In US dollars, for a prompt of this length. A model on the user's own server has none."""
+    if (known := _look_up(address, model)) is None:
+        return None
+    prices = vars(known.get_prices(datetime.now(UTC)))
+    listed = {ours: prices.get(f"{theirs}_mtok") for ours, theirs in _LISTED.items()}
+    rates = {name: _rate(price, input_tokens) for name, price in listed.items() if price is not None}
+    return Price(**rates) if rates.keys() >= {"input", "output"} else None
+
+
+@functools.cache
+def _look_up(address: str, model: str) -> Any:
+    url = urlsplit(address)
+    # The table is slow to load. It also lists Modal, where users rent a GPU for a server of their own.
+    if url.scheme != "https" or is_loopback(address) or (url.hostname or "").endswith(".modal.run"):
+        return None
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider_model(model.removeprefix("models/"), None, None, address)[1]
+    except LookupError:
+        return None
+
+
+def _rate(price: Any, input_tokens: int) -> float:
+    from genai_prices.types import TieredPrices
+
+    if isinstance(price, TieredPrices):
+        price = [price.base, *(tier.price for tier in price.tiers if input_tokens > tier.start)][-1]
+    return float(price)
