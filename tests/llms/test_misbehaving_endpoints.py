@@ -290,4 +290,4 @@ def test_debug_changes_no_result(medcta, serve, right):
     medcta("run", "config.py", "-w", "quiet")
     assert "Action: OCR" in medcta("run", "config.py", "--debug").err
     assert summary() == summary("quiet")
-    assert json.loads(Path(newest_run(), "run.json").read_text())["format_version"] == 1
+    assert json.loads(Path(newest_run(), "run.json").read_text())["format_version"] == 2

@@ -122,7 +122,7 @@ def check_stored():
     usage = result("m", "every")["usage"]["model"]
     assert (usage["input_tokens"], usage["output_tokens"]) == (2000, 60)
     assert [summary()["m"]["every", name] for name in ("AnsAcc", "tool_call")] == ["100.00", "2"]
-    stored = "".join(path.read_text() for path in newest_run().rglob("*") if path.is_file())
+    stored = "".join(p.read_text(errors="replace") for p in newest_run().rglob("*") if p.is_file())
     assert '"reasoning":"Read it first."' in stored and KEY not in stored
 
 
