@@ -40,14 +40,21 @@ def read_request(
         raise ValueError("n must be 1; send the request again for another reply")
     functions, choice = tuple(map(_function, tools)), body.get("tool_choice")
     if isinstance(choice, dict):
-        allowed = choice.get("allowed_tools", choice).get("tools", [choice])
-        names = [tool.get("function", tool)["name"] for tool in allowed]
+        allowed = choice.get("allowed_tools", choice)
+        names = [tool.get("function", tool)["name"] for tool in allowed.get("tools", [choice])]
+        choice = allowed.get("mode", "required")
         if not (functions := tuple(function for function in functions if function.name in names)):
             raise ValueError("tool_choice names none of the tools")
     schema = None
     if output_format and output_format["type"] != "text":
         schema = dict(output_format.get("schema") or {"type": "object"})
-    request = Request(tuple(messages), functions, may_call=choice != "none", json_schema=schema)
+    request = Request(
+        tuple(messages),
+        functions,
+        may_call=choice != "none",
+        must_call=bool(functions) and choice == "required",
+        json_schema=schema,
+    )
     if not request.messages:
         raise ValueError("there are no messages")
     ignored = frozenset(name for name in _DECIDED_BY_THE_RUN if body.get(name) is not None)

@@ -98,9 +98,12 @@ def write(body: Json, conversation: Conversation, reply: Reply) -> Json:
         "tools": body.get("tools") or [],
         "usage": {
             "input_tokens": sent,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens_details": {
+                "cached_tokens": reply.cached_tokens,
+                "cache_write_tokens": reply.cache_write_tokens,
+            },
             "output_tokens": received,
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
             "total_tokens": sent + received,
         },
     }

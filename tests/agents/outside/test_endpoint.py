@@ -136,9 +136,9 @@ def test_stop_strings_and_tool_choice_hold_and_sampling_is_the_runs(caplog):
     with caplog.at_level("WARNING"), pytest.MonkeyPatch.context() as patch:
         patch.setattr("medcta.agents.outside.agent.log.handlers", [caplog.handler])
         assert with_client(agent, player).answer == "4.1"
-    assert [([f.name for f in r.functions], r.may_call) for r in player.requests] == [
-        (["other"], True),
-        (["lookup", "other"], False),
+    assert [([f.name for f in r.functions], r.may_call, r.must_call) for r in player.requests] == [
+        (["other"], True, True),
+        (["lookup", "other"], False, False),
     ]
     assert "sets temperature, which the run ignores" in caplog.text
 
