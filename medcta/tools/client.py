@@ -9,7 +9,7 @@ import re
 from collections.abc import AsyncIterator, Collection, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import aiohttp
 
@@ -159,9 +159,7 @@ def _text(value: Any) -> str:
 async def connect(url: str, caller: Caller, cache: Ledger | None = None) -> AsyncIterator[RemoteTools]:
     """Raises `InputError` unless a tool server answers at `url`."""
     url = url.rstrip("/").removesuffix("/openapi.json")
-    async with open_session(
-        proxies=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")
-    ) as session:
+    async with open_session() as session:
 
         async def fetch() -> Any:
             return (await exchange(session, "GET", f"{url}/openapi.json")).json()
