@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Sets up .venv with every extra, then runs the tests. Arguments go to pytest.
+# The tests marked slow need model servers, agent frameworks and LaTeX: .ci/run installs those and runs them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh tools,local,fhir,anthropic,gemini,lagent,dicom,figures,dev
@@ -13,4 +14,4 @@ fi
 export MEDCTA_AGENTLEGO_PYTHON=$PWD/$lego/bin/python
 
 unset PYTHONDONTWRITEBYTECODE  # the tests start many processes, and would compile their imports each time
-exec .venv/bin/pytest --numprocesses 2 --dist loadfile "$@"
+exec .venv/bin/pytest --numprocesses 2 --dist loadfile -m "not slow" "$@"

@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import jinja2.meta
 import pytest
 
 from medcta.config.flags import Flags
@@ -57,6 +58,29 @@ def test_the_readme_lists_every_page():
     assert [
         page.name for page in PAGES if page.parent.name == "docs" and f"docs/{page.name}" not in readme
     ] == []
+
+
+def test_the_tutorial_runs_as_written(medcta):
+    blocks = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    for line in re.findall(r"^medcta (.+)", "".join(blocks), re.M):
+        done = medcta(*shlex.split(line))
+        assert done.status == 0, done.err
+    assert all(name in Path("table.tex").read_text() for name in ("reference", "blind", "listed"))
+    assert Path("scores.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_python_example_runs(capsys):
+    write_examples(ROOT / "docs/python.md")
+    runpy.run_path("from_python.py")
+    assert re.search(r"blind +5\nlisted +5", capsys.readouterr().out)
+
+
+def test_each_prompt_is_listed_with_its_variables():
+    rows = (ROOT / "docs/prompts.md").read_text().splitlines()
+    for path in (ROOT / "medcta").rglob("*.jinja"):
+        (row,) = (row for row in rows if f"(../{path.relative_to(ROOT)})" in row)
+        variables = jinja2.meta.find_undeclared_variables(jinja2.Environment().parse(path.read_text()))
+        assert set(re.findall(r"`(\w+)`", row.split("|")[-2])) == variables, path
 
 
 def test_the_analysis_example_agrees_with_the_summary(medcta, capsys):
