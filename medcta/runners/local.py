@@ -139,8 +139,6 @@ class _Sitting:
 
     async def run(self, watch: Watch) -> None:
         async with self.opened():
-            playing = {p.model.abbr: p.model for p in self.ledgers if p.model.is_live and self._unplayed(p)}
-            await self.endpoints.start(list(playing.values()))
             total = sum(len(self._episodes(pair)) for pair in self.ledgers if not pair.added)
             try:
                 async with asyncio.TaskGroup() as group:
@@ -221,15 +219,18 @@ class _Sitting:
                 to_score.put_nowait((key, task))
 
         async def play() -> None:
-            for key, task in to_play:
-                async with self.slots.playing(pair):
-                    played = await play_episode(pair, key, task, ledger, self.endpoints, self.played_under)
-                if played is not None and not pair.added:
-                    self.counts["played"] += 1
-                    first_replies.watch(task, played)
-                del played
-                to_score.put_nowait((key, task))  # a slow judge must not hold up the model
-                await asyncio.sleep(0)  # a script never waits, and would keep replies from being read
+            async with self.endpoints.turn(pair.model):
+                for key, task in to_play:
+                    async with self.slots.playing(pair):
+                        played = await play_episode(
+                            pair, key, task, ledger, self.endpoints, self.played_under
+                        )
+                    if played is not None and not pair.added:
+                        self.counts["played"] += 1
+                        first_replies.watch(task, played)
+                    del played
+                    to_score.put_nowait((key, task))  # a slow judge must not hold up the model
+                    await asyncio.sleep(0)  # a script never waits, and would keep replies from being read
 
         async def score() -> None:
             for _ in waiting:

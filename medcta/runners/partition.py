@@ -158,4 +158,4 @@ def _users(plan: Plan, parts: Sequence[Part], stage: Stage) -> Counter[tuple[str
 
 def _loaded_by_each_job(spec: ModelSpec) -> bool:
     in_process = isinstance(spec.provider, Provider) and not isinstance(spec.provider, RemoteProvider)
-    return in_process or not spec.is_live
+    return in_process or not spec.is_live or bool(spec.serve)

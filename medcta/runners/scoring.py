@@ -42,7 +42,7 @@ class Scorer:
         self._judges = judges if any(metric.judged for metric in declared) else ()
         self._metrics = [metric for metric in declared if self._judges or not metric.judged]
         shares = [m for m in self._metrics if m.kind == "share" and m.better == "higher"]
-        self.leading = next(iter([m.name for m in shares if m.headline] + [m.name for m in shares]), None)
+        self.leading = min(shares, key=lambda m: (not m.primary, not m.headline)).name if shares else None
         """The metric that the progress bar shows."""
         self._view_failed = False
 

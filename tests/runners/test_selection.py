@@ -21,9 +21,9 @@ def played():
     return sorted(set(load_run(newest_run()).task))
 
 
-def test_tasks_are_chosen_by_id_or_wildcard_and_a_typo_is_refused(medcta):
+def test_tasks_are_chosen_by_id_or_wildcard_and_a_typo_is_refused(medcta, serve):
     save_tasks(small_tasks(12))
-    command = "run", write_config("http://127.0.0.1:9"), "--model=baseline/reference"
+    command = "run", write_config(serve(str).url), "--model=baseline/reference"
     assert medcta(*command, "--task", "3, 1*", "--task=5", "--limit=4").status == 0
     assert played() == ["1", "10", "3", "5"]
     refused = medcta(*command, "--task=3,77")
