@@ -55,6 +55,8 @@ def _code(value: Any) -> Iterator[Any]:
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _code(item)
+    elif isinstance(value, Path):
+        yield from [value] if value.suffix == ".py" else []
     elif isinstance(value, functools.partial):
         yield from _code(value.func)
     elif inspect.isclass(value):
