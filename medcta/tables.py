@@ -5,6 +5,7 @@ import datetime
 import io
 import json
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,7 +48,7 @@ class NoHeader(InputError):
 
 def column_name(header: str) -> str:
     """A header without the letter case and spacing that people vary."""
-    return " ".join(header.replace("_", " ").split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", header).replace("_", " ").split()).casefold()
 
 
 def read_table(path: Path, wanted: Wanted, *, sheet: str | None = None, limit: int = MAX_FILE_BYTES) -> Table:

@@ -9,6 +9,8 @@ from medcta.errors import InputError
 from medcta.types import Finding
 
 _ENOUGH_ROWS, _SHORTEST_LEAK = 10, 8
+_NUMBER_LIKE = re.compile(r"[(<>≤≥~=]* ?-?\d[\d.,]*.{0,10}")
+_ASKS_DATE = re.compile(r"(?i)\b(?:date|due|when)\b")
 _MENTIONS_IMAGE = re.compile(r"(?i)\b(?:this|these|attached|following) (?:image|scan|radiograph|x-ray|photo)")
 
 
@@ -21,7 +23,7 @@ def check_images(task: Question) -> None:
 
 
 def commonest_answer(tasks: Sequence[Question]) -> tuple[str, int]:
-    counts = Counter(task.answer for task in tasks if task.answer)
+    counts = Counter(task.best_answer for task in tasks if task.answer)
     return counts.most_common(1)[0] if counts else ("", 0)
 
 
@@ -31,7 +33,7 @@ def audit_questions(tasks: Sequence[Question]) -> list[Finding]:
     for task in tasks:
         findings += [Finding(check=check, task=task.id, message=text) for check, text in _faults(task)]
         if (twin := first_asked.setdefault((task.question, task.context, task.images), task)) is not task:
-            agree = twin.answer.casefold() == task.answer.casefold()
+            agree = twin.best_answer.casefold() == task.best_answer.casefold()
             message = f"repeats task {twin.id}" + ("" if agree else f", whose answer is {twin.answer[:60]!r}")
             check = "repeated question" if agree else "conflicting answers"
             findings.append(Finding(check=check, task=task.id, message=message))
@@ -54,7 +56,14 @@ def _faults(task: Question) -> Iterator[tuple[str, str]]:
         yield "answer key", f"the answer is the letter {task.answer}, and the question lists no options"
     if task.kind == "text" and len(task.answer) >= _SHORTEST_LEAK and task.answer.casefold() in shown:
         yield "answer given away", f"the question or its context holds the answer {task.answer[:60]!r}"
-    if task.kind == "text" and re.fullmatch(
-        r"[<>≤≥~]=? ?[\d.,]+.{0,12}|[\d.,]+ ?(?:-|to) ?[\d.,]+.{0,12}", task.answer
+    if task.kind == "text" and _NUMBER_LIKE.fullmatch(task.answer):
+        yield (
+            "answer key",
+            f"{task.answer!r} is graded as text; a number with `low` and `high` needs no judge",
+        )
+    if (
+        task.kind == "number"
+        and re.fullmatch(r"[2-5]\d{4}", task.answer)
+        and _ASKS_DATE.search(task.question)
     ):
-        yield "answer key", f"{task.answer!r} is graded as text; use `low` and `high` to grade it by rule"
+        yield "answer key", f"{task.answer} may be a date that a spreadsheet saved as a count of days"

@@ -168,7 +168,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
 
         commonest = commonest_answer(self._tasks)[0]
         return {
-            "reference": Baseline(lambda task: saying(_best_answer(task)), "ceiling"),
+            "reference": Baseline(lambda task: saying(task.best_answer), "ceiling"),
             "commonest": Baseline(lambda _: saying(commonest), "floor"),
         }
 
@@ -176,7 +176,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
         return audit_questions(tasks)
 
     def reference_answer(self, task: Question) -> str | None:
-        return None if task.key else _best_answer(task)
+        return None if task.key else task.best_answer
 
     async def judge_answer(self, task: Question, answer: str, judge: Judge) -> Score:
         return await Grader(self.tolerance, self.judge_prompts).accuracy(task, answer, judge)
@@ -215,8 +215,3 @@ def _answer(episode: Transcript) -> str | None:
     """Working that ran out of tokens is no answer, whichever number it had reached."""
     was_cut = any(reply.finish == "length" for reply in episode.replies[-1:])
     return None if was_cut and not final_part(episode.replies[-1].text)[1] else episode.answer
-
-
-def _best_answer(task: Question) -> str:
-    """For a row with only a rubric, the criteria that earn points stand in for a reference answer."""
-    return task.answer or "\n".join(criterion.text for criterion in task.rubric if criterion.points > 0)

@@ -1,6 +1,7 @@
 """From the rows of a table to tasks."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
@@ -24,7 +25,7 @@ MAX_IMAGES = 64
 _JOINED = ("question", "context", "images")
 _ALSO_KNOWN_AS = {"images": "image"}
 _FEW, _MOST, _ROWS_EACH, _LONGEST_VALUE = 10, 100, 5, 100
-_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|#+)")
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|#+)|nan|NaN")
 
 
 class Question(Task):
@@ -46,6 +47,13 @@ class Question(Task):
     @property
     def kind(self) -> str:
         return self.key.kind if self.key else "rubric" if self.rubric else "text"
+
+    @property
+    def best_answer(self) -> str:
+        """In one spelling, whatever the table's. With only a rubric, the criteria that earn points."""
+        if self.key:
+            return f"{in_words(self.key.kind, self.key.amount)} {self.key.unit}".strip()
+        return self.answer or "\n".join(criterion.text for criterion in self.rubric if criterion.points > 0)
 
     @property
     def paths(self) -> list[Path]:
@@ -162,7 +170,7 @@ def _question(name: str, cells: Mapping[str, Mapping[str, str]], root: Path, spe
         context=context,
         images=tuple(images),
         essay=bool(criteria) and not key,
-        answer=answer or (f"{in_words(key.kind, key.amount)} {key.unit}".strip() if key else ""),
+        answer=answer or (f"{low} to {high}" if key else ""),
         key=key,
         rubric=criteria,
         date_order=spelling.date_order or "MDY",
@@ -177,7 +185,7 @@ def _joined(cells: Mapping[str, str], plain_first: bool = False) -> str:
         for place, (header, cell) in enumerate(cells.items())
         if cell
     )
-    return "\n".join(lines)
+    return unicodedata.normalize("NFC", "\n".join(lines)).replace("\xa0", " ")
 
 
 def _image_paths(cell: str, root: Path) -> list[str]:

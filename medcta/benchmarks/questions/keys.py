@@ -49,7 +49,7 @@ class Key(Record):
         given: list[Value] = []
         for value in stated(text, self._found(text, order), labelled):
             relevant = self.kind == "N/A" or value.kind in (self.kind, "N/A")
-            if relevant and not any(_restates(value, other) for other in given):
+            if relevant and not (given and _restates(value, given[0])):
                 given.append(value)
         return given
 
@@ -155,7 +155,7 @@ def _letter(answer: str, options: Mapping[str, str]) -> str | None:
 
 def _value(cell: str, spelling: Spelling, any_unit: bool = False) -> Value | None:
     """The date or the number that fills a cell. "3 vessel disease" is text, unless `any_unit` will do."""
-    text = values.clean(cell).strip("()'")
+    text = values.clean(cell).removeprefix("('").removesuffix("')")  # as in ('4 weeks', '3 days')
     if date := re.fullmatch(values.NUMERIC_DATE, text.removesuffix(" 00:00:00").removesuffix(" 0:00")):
         first, second = int(date["first"]), int(date["second"])
         if not spelling.date_order and date["mark"] != "." and first != second and max(first, second) <= 12:

@@ -12,10 +12,10 @@ from medcta.benchmarks.questions.values import STRESS, Value, clean
 MAX_READ = 20_000
 """Of a longer reply, only this many last characters are read."""
 
-_FILL = rf"[\s{STRESS}\"'*#>]*"
+_FILL = rf"[\s{STRESS}\"'*#>]*+"
 _LABELS = [
-    re.compile(rf"(?i)(?<!\bor )\b{name}[ {STRESS}\"]*(?:\([^()\n]{{0,30}}\) ?)?(?:[:=]|is\b:?|$)", re.M)
-    for name in ("final[ _]answer", r"(?<!incorrect )(?<!wrong )answer")
+    re.compile(rf"(?i)(?<!\bor\s)\b{name}[ {STRESS}\"]*(?:\([^()\n]{{0,30}}\) ?)?(?:[:=]|is\b:?|$)", re.M)
+    for name in ("final[ _]answer", r"(?<!incorrect )(?<!wrong )(?<!this )answer")
 ]
 _ROUGHLY = r"(?:approximately|approx\.?|about|around|roughly|most likely|therefore|option|choice|class|≈)"
 _OPENS = re.compile(rf"(?i){_FILL}(?:{_ROUGHLY} ?)?[(\[]?{_FILL}")
@@ -31,7 +31,10 @@ _BOUND = re.compile(
     rf"[ {STRESS}(]*(?:option )?\Z"
 )
 _OPEN_ENDED = re.compile(r"(?i) or (?:more|less|higher|lower|above|below|greater|fewer)\b")
-_WORKING = re.compile(r"\)* ?(?:[-+*/x÷^] ?\(*-?\d|[=≈])")
+_WORKING = re.compile(
+    r"\)* ?(?:[-+*/x÷^] ?\(*-?\d|[=≈])|[A-Za-z ]{0,40} (?:equivalent to|equals|converts to) "
+)
+_PREMISE = re.compile(r"(?i)\b(?:based on|using|for|with|assuming|given) (?:(?!is )[\w'-]+ ){1,4}of \Z")
 _ASIDE = re.compile(
     r"(?i)\([^()\n]*\)|(?:, (?:which|and|so|as|with|\w+ing)|\b(?:because|since|given|based on|due to))\b"
     r"(?:[^.\n]|\.(?=\d))*"
@@ -73,7 +76,7 @@ def stated(text: str, found: Iterable[Value], labelled: bool) -> list[Value]:
     while last + 1 < len(values) and _linked(text, values[last], values[last + 1]):
         last += 1
     later = (value for value in values[last + 1 :] if _HEDGE.search(_before(text, value)))
-    doubts = [value for value in later if not _in_brackets(text, value)]
+    doubts = [v for v in later if v.unit in ("", chosen[0].unit) and not _in_brackets(text, v)]
     return list(dict.fromkeys([*chosen, *values[first : last + 1], *doubts]))
 
 
@@ -105,7 +108,7 @@ def _chosen(text: str, values: Sequence[Value], labelled: bool) -> list[Value]:
         sentence = max(text.rfind(mark, 0, match.start()) for mark in (". ", "\n"))
         if first and results[first - 1].start > sentence:  # the sentence has given a value already
             asides.update(results[first:last])
-    main = [value for value in results if value not in asides]
+    main = [v for v in results if v not in asides and not _PREMISE.search(_before(text, v))] or results
     stressed = [v for v in results if _STRESSED.search(_before(text, v)) or _ENDORSED.match(text, v.end)]
     cued = [value for value in main if value.kind == "N/A" or _CUE.search(_before(text, value))]
     if best := stressed or cued:
@@ -134,8 +137,9 @@ def _linked(text: str, first: Value, second: Value) -> bool:
     if _HEDGE.search(between):
         return not _in_brackets(text, second) or bool(re.search(rf"(?i)\((?:{_DOUBT})\b", between))
     if "(" in between and second.kind != "choice":
-        return False
-    explains = "\n" in between and (_WORKING.match(text, second.end) or "\n\n" in between)
+        return between.strip(f" {STRESS}") == "(" and text.startswith(" if ", second.end)
+    begins_prose = between.endswith("\n") and re.match(" [A-Za-z]", text[second.end : second.end + 2])
+    explains = "\n" in between and (begins_prose or _WORKING.match(text, second.end) or "\n\n" in between)
     return not explains and bool(_LIST.fullmatch(between))
 
 

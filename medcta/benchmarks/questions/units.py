@@ -37,6 +37,7 @@ _SCALES: dict[str, dict[str, float]] = {
     "pressure": {"mmhg": 1, "kpa": 7.50062, "cmh2o": 0.735559},
     "share": {"% percent": 1},
     "activity": {"u iu unit": 1, "miu": 1e-3},
+    "radiation": {"gy": 1, "cgy": 0.01, "mgy": 1e-3},
     "energy": {"kcal": 1},
     "rate": {"bpm": 1},
     "celsius": {"°c": 1},

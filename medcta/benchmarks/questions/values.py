@@ -28,7 +28,7 @@ class Value:
 _CLEANING = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"[\u2212\u2010-\u2013]", "-"),
+        (r"[\u2212\u2010-\u2013]|(?<=\d)\u2014(?=\d)", "-"),
         (r"\u2019", "'"),
         (r"\u2044", "/"),
         (r"(?i)<answer>", "\nAnswer: "),
@@ -127,7 +127,7 @@ _NUMBER = re.compile(
     rf"(?>(?P<grouped>{_GROUPED}(?:\.\d+)?)|(?P<plain>\d{{1,30}}(?:[.,]\d{{1,30}})?|(?<!\.)\.\d{{1,30}}))"
     r"(?:(?:[eE]| x 10\^)(?P<power>[-+]?\d\d?)(?![\d/])| x 10\^\d+/\w+)?"
     r"(?:(?: ?/ ?| out of )(?P<whole>\d{1,9})(?![.,]?\d))?"
-    rf"(?: ?(?P<unit>{UNIT})|(?!\w|-(?!point)[A-Za-z]))"
+    rf"(?: ?(?P<unit>{UNIT})|(?<=\.\d)|(?<=\.\d\d)|(?!\w|-(?!point)[A-Za-z]))"
 )
 _IN_WORDS = re.compile(rf"(?i)(?<![\w-])({_WORDS})(?![\w-]| of| hundred| thousand)(?: ({UNIT}))?")
 
@@ -141,11 +141,12 @@ def numbers(text: str, *, fractions: bool = False) -> Iterator[Value]:
         digits = re.sub("[,' ]", "", match["grouped"] or "") or match["plain"].replace(",", ".")
         amount = float(f"{digits}e{match['power'] or 0}")
         if whole := int(match["whole"] or 0):
-            amount /= whole if fractions or amount > whole else 1
+            amount /= whole if (fractions and amount.is_integer()) or amount > whole else 1
         sign = -1 if match["sign"] and match["sign"] != "+" else 1
         yield Value("number", *match.span(), sign * amount, match["unit"] or "")
-    if not re.search(r"(?<![\w-])\d", text):
-        for match in _IN_WORDS.finditer(text):
+    has_digits = re.search(r"(?<![\w-])\d", text)
+    for match in _IN_WORDS.finditer(text):
+        if not has_digits or text.endswith(" or ", 0, match.start()):
             yield Value("number", *match.span(), _WORDS.split("|").index(match[1].lower()), match[2] or "")
 
 

@@ -51,6 +51,11 @@ REPLIES = {
             "With weight = 48 kg, the 2021 CKD-EPI result is 25.2 mL/min, indicating stage 4 disease.",
             "25.2 mL/min\n\nThe weight is 48 kg and the age is 87.",
             "It is 25.2, not 30.",
+            "The clearance is about 25.2 mL/min.\n\nNote: this is an estimate, and may be 10% off.",
+            "Final Answer: 4 mg of dexamethasone is equivalent to 25.2 mg of prednisone",
+            "Final Answer: The clearance is 25.2 mL/min using an adjusted weight of 48 kg.",
+            "The result is 25.2. This answer is based on a weight of 48 kg.",
+            "Final Answer: 25.2 mL/min\n2021 equation used",
             "The clearance is 25.2 mL/min. You may want to repeat the test in 2 weeks.",
             "2.52 \u00d7 10¹",
         ],
@@ -103,6 +108,10 @@ REPLIES = {
             "2-3",
             "3 or 4",
             "3 or more",
+            "3 or four",
+            "3\u20144",
+            "Answer: 4 or\nAnswer: 3",
+            "Final Answer: 3 (4 if the rash counts)",
             "Final Answer: 3.5",
             "Final Answer: 13",
             "3 + 1 = 4",
@@ -231,7 +240,7 @@ def test_a_reply_is_read_in_the_tables_date_order():
 
 
 @pytest.mark.parametrize(
-    "answer", ["3 vessel disease", "5-fluorouracil", "120/80", "Na", "AB", "T2N0M0", "2 or 3"]
+    "answer", ["3 vessel disease", "5-fluorouracil", "120/80", "Na", "AB", "T2N0M0", "2 or 3", "(2.5)"]
 )
 def test_answers_in_words_get_no_rule(answer):
     assert read_key(answer, "", "", {}, Spelling(".", None)) is None

@@ -1,5 +1,6 @@
 """Whole runs of a table, with scripted models and judges."""
 
+import asyncio
 import base64
 import csv
 import gzip
@@ -14,6 +15,7 @@ import pydicom
 import pydicom.examples
 import pytest
 
+from medcta.training import open_dataset
 from tests.support.runs import ROOT, newest_run, result, summary
 from tests.support.servers import completion, failure
 
@@ -137,6 +139,22 @@ def test_without_a_judge_a_rubric_alone_is_unscored(medcta, serve):
     done = run(medcta, "t.csv", serve(answering))
     assert done.status != 0 and "stay unscored without --judge" in done.err
     assert [scores()[task].get("scored", True) for task in ("sum", "drug", "plan")] == [True, True, False]
+
+
+def test_the_ceiling_is_reached_however_the_table_spells_its_answers(medcta):
+    Path("t.csv").write_text("question;answer;low;high\na;1.250,5;;\nb;2,125;;\nc;;3;4\nd;3 Feb 2024;;\n")
+    assert medcta("run", "eval_questions", "--data", "t.csv", "--model", "baseline/reference").status == 0
+    assert summary()["reference"]["questions", "Accuracy"] == "100.00"
+
+
+def test_a_training_loop_is_rewarded_by_the_rules():
+    async def reward(reply):
+        async with open_dataset("eval_questions", data="sample") as dataset:
+            episode = await dataset.reset("dose")
+            await episode.step(reply)
+            return episode.reward
+
+    assert [asyncio.run(reward(reply)) for reply in ("0.36 g", "36 mg")] == [1, 0]
 
 
 def test_working_that_is_cut_off_is_no_answer(medcta, serve):
