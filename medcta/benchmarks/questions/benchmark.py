@@ -84,7 +84,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
         """`Accuracy` counts as judged only where a judge takes part, so a run without one still has it."""
         judged = self._has_judge and self._has_words
         metrics = [Metric(name="Accuracy", description="Right answers", judged=judged, headline=True)]
-        if judged and any(task.answer for task in self._tasks):
+        if self._has_words:
             about = "Right answers with no judge: by rule, or else by exact match"
             metrics.append(Metric(name="Accuracy_exact", description=about))
         if any(task.rubric for task in self._tasks):
@@ -153,7 +153,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
     async def score(self, task: Question, episode: Transcript, judge: Judge | None) -> Mapping[str, Score]:
         answer, grader = _answer(episode), Grader(self.tolerance, self.judge_prompts)
         pending = {"Accuracy": grader.accuracy(task, answer, judge)}
-        if task.answer and self._has_judge and self._has_words:
+        if task.answer and self._has_words:
             pending["Accuracy_exact"] = grader.accuracy(task, answer, None)
         if judge and task.rubric and task.key:
             pending["Rubric"] = grader.rubric(task, answer, judge)

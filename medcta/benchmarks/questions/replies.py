@@ -7,6 +7,7 @@ import bisect
 import re
 from collections.abc import Iterable, Sequence
 
+from medcta.benchmarks.questions.units import convert
 from medcta.benchmarks.questions.values import STRESS, Value, clean
 
 MAX_READ = 20_000
@@ -20,7 +21,7 @@ _LABELS = [
 _ROUGHLY = r"(?:approximately|approx\.?|about|around|roughly|most likely|therefore|option|choice|class|≈)"
 _OPENS = re.compile(rf"(?i){_FILL}(?:{_ROUGHLY} ?)?[(\[]?{_FILL}")
 _CUE = re.compile(
-    r"(?i)(?:[=≈:→]|\b(?:is|are|was|be|of|equals?|to|gives?|yields?|get|choose|select|pick|scores?|total))"
+    r"(?i)(?:[=≈:→]|\b(?:is|are|was|(?<!may )be|of|equals?|to|gives?|yields?|get|choose|select|pick|scores?|total))"
     rf"{_FILL}(?:{_ROUGHLY} ?)?[(\[]?{_FILL}\Z"
 )
 _STRESSED = re.compile(rf"{STRESS}(?:[^\n{STRESS}\d]{{0,40}}[=≈:])? ?\(?\Z")
@@ -135,6 +136,8 @@ def _linked(text: str, first: Value, second: Value) -> bool:
     if len(between) > _NEAR:
         return False
     if _HEDGE.search(between):
+        if convert(1, first.unit, second.unit) is None and not re.search(r"(?i)\bor\b", between):
+            return False  # as in "It is 25 mL. That may be 10% off"
         return not _in_brackets(text, second) or bool(re.search(rf"(?i)\((?:{_DOUBT})\b", between))
     if "(" in between and second.kind != "choice":
         return between.strip(f" {STRESS}") == "(" and text.startswith(" if ", second.end)

@@ -149,8 +149,9 @@ def test_the_ceiling_is_reached_however_the_table_spells_its_answers(medcta):
 
 def test_a_training_loop_is_rewarded_by_the_rules():
     async def reward(reply):
-        async with open_dataset("eval_questions", data="sample") as dataset:
+        async with open_dataset("eval_questions", data="sample", reward="Accuracy_exact") as dataset:
             episode = await dataset.reset("dose")
+            assert [tool["function"]["name"] for tool in episode.tools] == ["Calculator"]
             await episode.step(reply)
             return episode.reward
 
@@ -196,6 +197,24 @@ datasets = [dict(type=Questions, abbr="q", path="t.csv", tool_server=dict(functi
     ] * 4
     offered = next(body["tools"] for body in server.requests if body.get("tools"))
     assert [tool["function"]["name"] for tool in offered] == ["Calculator", "double"]
+
+
+def test_an_mcp_servers_tools_are_offered(medcta, serve):
+    Path("t.csv").write_text("question,answer\nThe usual dose?,75")
+    Path("pharmacy.py").write_text(
+        "from mcp.server import MCPServer\nserver = MCPServer('pharmacy')\n"
+        "@server.tool()\ndef dose(drug: str) -> str:\n    return '75 mg'\nserver.run()\n"
+    )
+
+    def model(body):
+        last = body["messages"][-1]
+        return last["content"] if last["role"] == "tool" else call("dose", drug="aspirin")
+
+    mcp = f"dataset.tool_server={dict(mcp=[dict(command=shlex.join([sys.executable, 'pharmacy.py']))])}"
+    done = run(medcta, "t.csv", server := serve(model), "--set", mcp, "--set", "dataset.tools=[]")
+    assert done.status == 0, done.err
+    assert summary()["m"]["questions", "Accuracy"] == "100.00"
+    assert [tool["function"]["name"] for tool in server.requests[0]["tools"]] == ["dose"]
 
 
 @pytest.fixture
