@@ -21,7 +21,8 @@ _LABELS = [
 _ROUGHLY = r"(?:approximately|approx\.?|about|around|roughly|most likely|therefore|option|choice|class|≈)"
 _OPENS = re.compile(rf"(?i){_FILL}(?:{_ROUGHLY} ?)?[(\[]?{_FILL}")
 _CUE = re.compile(
-    r"(?i)(?:[=≈:→]|\b(?:is|are|was|(?<!may )be|of|equals?|to|gives?|yields?|get|choose|select|pick|scores?|total))"
+    r"(?i)(?:[=≈:→]|\b(?:is|are|was|(?<!may )be|of|equals?|to|gives?|yields?"
+    r"|get|choose|select|pick|scores?|total))"
     rf"{_FILL}(?:{_ROUGHLY} ?)?[(\[]?{_FILL}\Z"
 )
 _STRESSED = re.compile(rf"{STRESS}(?:[^\n{STRESS}\d]{{0,40}}[=≈:])? ?\(?\Z")

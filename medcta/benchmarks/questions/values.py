@@ -146,7 +146,7 @@ def numbers(text: str, *, fractions: bool = False) -> Iterator[Value]:
         yield Value("number", *match.span(), sign * amount, match["unit"] or "")
     has_digits = re.search(r"(?<![\w-])\d", text)
     for match in _IN_WORDS.finditer(text):
-        if not has_digits or text.endswith(" or ", 0, match.start()):
+        if not has_digits or text.endswith((" or ", " is "), 0, match.start()):
             yield Value("number", *match.span(), _WORDS.split("|").index(match[1].lower()), match[2] or "")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from medcta.benchmarks.episodes import Transcript, view_transcript
 from medcta.benchmarks.questions.data import Question
 from medcta.benchmarks.questions.grading import HEDGED, NO_ANSWER, UNREAD
-from medcta.types import Entry, EpisodeView, Score, TaskView
+from medcta.types import Entry, EpisodeView, Reply, Score, TaskView
 
 
 def view_question(task: Question, tolerance: float) -> TaskView:
@@ -20,19 +20,23 @@ def view_question(task: Question, tolerance: float) -> TaskView:
 
 
 def view_answer(task: Question, episode: Transcript, scores: Mapping[str, Score]) -> EpisodeView:
-    entries = list(view_transcript(episode).entries)
-    score = scores.get("Accuracy") or scores["Accuracy_exact"]
-    if episode.answer is None:
-        entries += [Entry(label="Last reply", text=reply.text) for reply in episode.replies[-1:]]
-    if entries and score.scored:
-        whole = "\n\n".join(
-            reply.text for reply in episode.replies[-1:] if reply.text.strip() != entries[-1].text
-        )
-        thinking = "\n\n".join(filter(None, (reply.thinking for reply in episode.replies)))
-        attached = {title: text for title, text in (("Whole reply", whole), ("Thinking", thinking)) if text}
-        lost = score.value < score.total
-        entries[-1] = entries[-1].model_copy(
-            update={"ok": not lost, "cause" if lost else "note": score.reason, "attachments": attached}
+    entries, score = (
+        list(view_transcript(episode).entries),
+        scores.get("Accuracy") or scores["Accuracy_exact"],
+    )
+    last = episode.replies[-1] if episode.replies else Reply()
+    if episode.answer is None and episode.replies:
+        entries.append(Entry(label="Last reply", text=last.text))
+    if entries and score.scored and (episode.answer is not None or episode.replies):
+        whole = f"{last.thinking}\n\n{last.text}".strip()
+        right = score.value >= score.total
+        entries[-1] = Entry(
+            label=entries[-1].label,
+            text=entries[-1].text,
+            ok=right,
+            note=score.reason if right else "",
+            cause="" if right else score.reason,
+            full="" if whole == entries[-1].text.strip() else whole,
         )
     return EpisodeView(
         entries=tuple(entries),
