@@ -171,9 +171,14 @@ def _working_on(run: RunFolder, job: _Job, command: str) -> Iterator[None]:
         run.manifest.commands.append(command)
         stamp = f"{time.strftime('%Y%m%d_%H%M%S')}_{len(run.manifest.commands)}"
         with logging_to_file(run.path / "logs" / f"{stamp}.log"):
-            run.write(f"configs/{stamp}.py", config_text(job.plan, run.manifest))
+            saved = run.write(f"configs/{stamp}.py", config_text(job.plan, run.manifest))
             stop_orphans(run)
-            yield
+            try:
+                yield
+            except InputError:
+                if RunFolder(run.path).manifest.commands != run.manifest.commands:
+                    saved.unlink()  # the command was refused, so this config is not the run's
+                raise
 
 
 def _report(run: RunFolder) -> Run:

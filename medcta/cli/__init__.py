@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     forgive_write_errors()
     gc.set_threshold(100_000)  # the default has the collector rescan every imported module many times
     words = sys.argv[1:] if argv is None else argv
-    if is_run := list(words[:1]) == ["run"]:
+    if (is_run := list(words[:1]) == ["run"]) and sys.platform != "win32":
         signal.signal(signal.SIGHUP, lambda *_: None)  # a run outlives its terminal
     status = execute(words)
     if problem := lost_output():
