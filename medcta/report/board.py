@@ -46,7 +46,9 @@ def labels(info: DatasetInfo, result: Result) -> list[str]:
     scripted = [] if result.role == "model" else [SCRIPTED]
     conditions = [f"{name}: {', '.join(values)}" for name, values in result.conditions.items()]
     judges = [f"judged by {', '.join(result.judges)}"] if result.judges else []
-    return [*scripted, *info.notes, *conditions, *judges]
+    names = result.usage["model"].served if "model" in result.usage else []
+    served = [f"served as {', '.join(names)}"] if set(names) - {result.model} else []
+    return [*scripted, *info.notes, *conditions, *judges, *served]
 
 
 def coverage(result: Result) -> tuple[int, int]:

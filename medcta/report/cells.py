@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 from medcta.report import stats
 from medcta.store.results import EpisodeResult, Result
+from medcta.store.usage import Usage, doubts
 from medcta.types import Metric
 
 NO_JUDGE, UNSCORED, NOT_APPLICABLE, NOT_RUN = "no judge", "unscored", "n/a", "not run"
@@ -30,10 +31,12 @@ class Cell:
     """Whether it fails to beat the best scripted floor."""
     episodes: int = 0
     """For a count, how many episodes it is summed over."""
+    doubted: bool = False
+    """Whether the replies suggest that it measures a fault in the set-up."""
 
     @property
     def marks(self) -> str:
-        return "*" * self.partial + "!" * self.at_floor
+        return "*" * self.partial + "!" * self.at_floor + "?" * self.doubted
 
     def interval(self, digits: int = 1) -> str:
         return "" if self.low is None else f"[{self.low:z.{digits}f}, {self.high:z.{digits}f}]"
@@ -80,6 +83,10 @@ def has_unscored(result: Result, metric: str) -> bool:
     return any(not e.scores[metric].scored for e in result.episodes if metric in e.scores)
 
 
+def doubts_of(result: Result) -> list[str]:
+    return doubts(result.usage.get("model", Usage()))
+
+
 def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
     if metric.name not in result.metrics:
         return Cell(NO_JUDGE)
@@ -93,7 +100,9 @@ def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
         return Cell(text, value, tasks=len(parts), partial=partial, episodes=episodes)
     _, low, high = stats.share(parts.values())
     at_floor = floor is not None and value <= floor + _ROUNDING
-    return Cell(f"{value:z.2f}", value, low, high, len(parts), partial, at_floor)
+    return Cell(
+        f"{value:z.2f}", value, low, high, len(parts), partial, at_floor, doubted=bool(doubts_of(result))
+    )
 
 
 def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:

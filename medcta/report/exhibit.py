@@ -64,6 +64,9 @@ class Exhibit:
         )
         marked = self.rules == "published" and any(p.metric.name.endswith(CORRECTED) for p in panels)
         rules = [f"{self.rules.capitalize()} rules{', except where marked' * marked}."] if self.rules else []
+        doubted = dict.fromkeys(self.titles[e] for p in panels for e, cell in p.cells.items() if cell.doubted)
+        if doubted:
+            cautions[f"Caution: scores of {', '.join(doubted)} may measure a fault in the set-up."] = None
         return [*rules, *label_lines({title: self.labels[name] for name, title in titles.items()}), *cautions]
 
 

@@ -118,8 +118,10 @@ def _cost(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]
         _cost_axis(axes, amounts)
         axes.set(xlabel="cost per episode" if priced else "tokens per episode", ylabel=_unit(panel))
         axes.grid()
-    _legend(figure, grid, max(1, min(5, 100 // (max(map(len, exhibit.titles.values())) + 4))))
+    _legend(figure, grid, max(1, min(5, 110 // (max(map(len, exhibit.titles.values())) + 4))))
     notes = ["Bars are 95% intervals. Judges and helper models are not counted."]
+    if priced and any(usage(*key).estimated for key in scored):
+        notes.append("Costs are estimates at list prices, in US dollars.")
     if absent := dict.fromkeys(exhibit.titles[entrant] for (entrant, _), x in spent.items() if not x):
         notes.append(f"Left out for lack of a {'price' if priced else 'token count'}: {', '.join(absent)}.")
     return figure, notes

@@ -17,13 +17,16 @@ from medcta.store.journal import storing
 from medcta.store.run import RunFolder
 
 FOLDER = "report_files"
-MAX_INLINE = 20 * 2**20
-"""Bytes of packs that report.html holds itself."""
+MAX_INLINE = 15 * 2**20
+"""Bytes of packs that report.html holds itself. In base64 they make 20 MB."""
 PACK_SIZE = 2 * 2**20
 """Characters of text after which a new pack begins."""
 _SHARED = 200
 """The length from which a text is worth looking for inside another."""
 _LEVEL = 4  # nearly as small as the default level, in half the time
+_ESCAPE = 1
+_UNFIT = (_ESCAPE, 0, *range(0xD8, 0xE0))
+"""Bytes that could make a UTF-16 character a quote, a line break or half of a surrogate pair."""
 T = TypeVar("T")
 
 
@@ -55,9 +58,13 @@ class Texts:
 class Packs:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self.inline: dict[str, str] = {}
-        """By name, the packs that go inside the page."""
+        self._held: dict[str, bytes] = {}
         self._files: set[str] = set()
+
+    @property
+    def inline(self) -> dict[str, str]:
+        """By name, the packs that go inside the page."""
+        return {name: base64.b64encode(data).decode() for name, data in self._held.items()}
 
     @property
     def beside(self) -> Path | None:
@@ -90,23 +97,27 @@ class Packs:
         if (self._folder.path / FOLDER / f"{name}.js").is_file() and self._files:
             self._files.add(name)
             return name
-        self.inline[name] = _compressed(content)
-        if self._files or sum(map(len, self.inline.values())) > MAX_INLINE:
-            while self.inline:
-                held, text = self.inline.popitem()
-                self._folder.write(Path(FOLDER, f"{held}.js"), f'document.currentScript.packed="{text}";')
+        self._held[name] = zlib.compress(content, _LEVEL)
+        if self._files or sum(map(len, self._held.values())) > MAX_INLINE:
+            while self._held:
+                held, data = self._held.popitem()
+                self._folder.write(Path(FOLDER, f"{held}.js"), _as_script(data))
                 self._files.add(held)
         return name
 
 
 def packed(value: Any) -> str:
     """JSON data as the page's `unpack` reads it."""
-    return _compressed(_as_json(value))
+    return base64.b64encode(zlib.compress(_as_json(value), _LEVEL)).decode()
 
 
 def _as_json(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
 
 
-def _compressed(content: bytes) -> str:
-    return base64.b64encode(zlib.compress(content, _LEVEL)).decode()
+def _as_script(data: bytes) -> bytes:
+    """A script in UTF-16 whose one string holds two bytes in each character. Base64 would be 28% larger."""
+    for byte in _UNFIT:
+        data = data.replace(bytes([byte]), bytes([_ESCAPE, byte ^ 0x20]))
+    data += bytes([_ESCAPE]) * (len(data) % 2)
+    return '\ufeffdocument.currentScript.packed="'.encode("utf-16-le") + data + '";'.encode("utf-16-le")

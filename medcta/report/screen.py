@@ -111,7 +111,7 @@ def _warnings(board: Board) -> str:
             gaps = {f"{len(gaps)} datasets": (scored, total)}
         said = ", ".join(f"{scored}/{total} scored on {where}" for where, (scored, total) in gaps.items())
         lines += [f"{model}: only {said}."] if gaps else []
-    lines += usage.troubles(usage.spenders(board))
+    lines += [*sections.doubts(board.sheets), *usage.troubles(usage.spenders(board))]
     return _cut("\n".join(["Warnings", *map(_wrapped, lines)]), _WARNING_LINES) if lines else ""
 
 

@@ -138,6 +138,7 @@ def legend(shown: Sequence[Cell]) -> list[str]:
         "! does not beat the floor, the best score of a script that ignores the question": any(
             cell.at_floor for cell in shown
         ),
+        "? may measure a fault in the set-up: see the warnings": any(cell.doubted for cell in shown),
     }
     used = [key for key, needed in keys.items() if needed]
     return ["; ".join(used) + "."] if used else []
@@ -146,6 +147,16 @@ def legend(shown: Sequence[Cell]) -> list[str]:
 def labels(board: Board) -> list[str]:
     """Each dataset's labels and gaps in coverage."""
     return label_lines({sheet.info.name: sheet.remarks() for sheet in board.sheets})
+
+
+def doubts(sheets: Sequence[Sheet]) -> list[str]:
+    """Why scores that are marked `?` may measure the set-up, with the cure."""
+    datasets: dict[tuple[str, str], list[str]] = {}
+    for sheet in sheets:
+        for model, result in sheet.results.items():
+            for doubt in cells.doubts_of(result):
+                datasets.setdefault((model, doubt), []).append(sheet.info.name)
+    return [f"? {model} on {', '.join(names)}: {doubt}" for (model, doubt), names in datasets.items()]
 
 
 def heading(sheet: Sheet) -> str:

@@ -17,7 +17,7 @@ def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     spent = usage.spenders(board)
     tables = [table for sheet in board.sheets for table in _dataset_tables(board, sheet)]
     tables += [*sections.perturbations(board), *usage.usage_tables(spent)]
-    if troubles := usage.troubles(spent):
+    if troubles := [*sections.doubts(board.sheets), *usage.troubles(spent)]:
         tables.append(Table("Warnings", notes=troubles))
     tables.append(sections.leaderboard(board))
 

@@ -17,7 +17,9 @@ from tests.support.runs import newest_run
 # Each link is clicked from the list that the one before opened, so a filter that survives a click would show.
 FOLLOW_LINKS = """async (seen) => {
   const [main, found] = [document.querySelector("main"), []];
-  main.hidden = true; // laying out each list would take most of the time
+  // Laying out each list, and telling the browser each address, would take most of the time.
+  main.hidden = true;
+  history.pushState = history.replaceState = () => {};
   for (const link of main.querySelectorAll("[data-to]")) {
     if (seen.includes(`${link.dataset.to} ${link.textContent}`)) continue;
     await new Promise((drawn) => {
@@ -32,6 +34,7 @@ FOLLOW_LINKS = """async (seen) => {
     found.push({ to: link.dataset.to, text: link.textContent, listed, said, rules });
   }
   main.hidden = false;
+  delete history.pushState, delete history.replaceState;
   return found;
 }"""
 

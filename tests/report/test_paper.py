@@ -29,6 +29,7 @@ from tests.support.medcta_scripts import (
 )
 from tests.support.reports import GOOD, POOR, ROLLOUT, STEP, mixed_run, visit
 from tests.support.runs import newest_run, summary
+from tests.support.servers import completion
 
 AWKWARD = "[a_b] & 100% $x$ #{~^}"
 
@@ -218,6 +219,14 @@ def test_a_twin_shows_its_paired_drop_and_stays_off_the_leaderboard(medcta, serv
     page.locator(".drops tr", has_text="ToolAcc drop").get_by_role("button").first.click()
     expect(page.locator(".found")).to_contain_text("100.00 against 60.00, a difference of +40.00")
     expect(page.locator(".side h3").last).to_contain_text("on clean+planted")
+
+
+def test_a_score_that_may_measure_the_set_up_is_marked(medcta, serve):
+    save_tasks(small_tasks(5))
+    server = serve(lambda _: completion("Thought: I wonder", finish="length") | {"model": "m-2026"})
+    out = medcta("run", write_config(server.url)).out
+    assert "0.00?" in out and f"? m on {STEP}: " in out and "served as m-2026" in out
+    assert "scores of m may measure" in medcta("export", newest_run(), "--format=latex", "-o", "-").out
 
 
 def test_terminal_escapes_stay_out_of_csv():

@@ -45,7 +45,7 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
     )
     published, corrected = scores["SuccessRate"], scores["SuccessRate_corrected"]
     verdict = Entry(
-        label="Answer key",
+        label="Graded against the answer key",
         text=_key(task, episode),
         ok=bool(corrected.value),
         cause=corrected.reason,

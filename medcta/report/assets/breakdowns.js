@@ -37,6 +37,7 @@ async function slicesView() {
   return [
     h("div.controls", datasetControl, sliceControl, metricControl),
     bullets("labels", dataset.labels),
+    bullets("warnings", dataset.doubts),
     card(
       `${metric.name} by ${slice}`,
       note("Under each score is its 95% interval, which is wide for a small group. ", h("b.flag.partial", "*"), " marks a group with unscored episodes."),
@@ -49,7 +50,7 @@ async function failuresView() {
   const [datasetControl, dataset] = chooseDataset();
   const episodes = await episodesByResult(dataset);
   const labels = [...dataset.labels, ...markingCaution(dataset)];
-  return [h("div.controls", datasetControl), bullets("labels", labels), failuresCard(dataset, episodes), confusionCard(dataset, episodes)];
+  return [h("div.controls", datasetControl), bullets("labels", labels), bullets("warnings", dataset.doubts), failuresCard(dataset, episodes), confusionCard(dataset, episodes)];
 }
 
 const markingCaution = (dataset) =>

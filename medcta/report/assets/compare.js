@@ -30,6 +30,7 @@ async function compareView() {
   const header = ["Metric", "A", "B", "A − B", "95% interval", axis(scale), "A higher", "B higher", "Tied", "Holm's p", "Verdict"];
   return [
     bullets("labels", run.labels),
+    bullets("warnings", datasets.flatMap((dataset) => dataset.doubts)),
     controls,
     card(
       `A: ${plainName(a)}; B: ${plainName(b)}`,

@@ -26,15 +26,27 @@ function chooseMetric(dataset, offered, how) {
   return choice("metric", "Metric", metrics.map(({ name }) => [name, ruled(dataset, name).name]), how);
 }
 
-function inflate(text) {
-  const [binary, stream] = [atob(text), new DecompressionStream("deflate")];
-  const bytes = new Uint8Array(binary.length);
-  for (let index = 0; index < bytes.length; index++) bytes[index] = binary.charCodeAt(index);
-  return new Response(new Blob([bytes]).stream().pipeThrough(stream)).json();
+const inflate = (bytes) => new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+
+function fromBase64(text) {
+  const binary = atob(text);
+  return new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+}
+
+// The reverse of _as_script in packs.py: a character is two bytes, and the byte 1 escapes the next.
+function fromScript(text) {
+  const bytes = new Uint8Array(2 * text.length);
+  let [length, escaped] = [0, false];
+  for (let index = 0; index < bytes.length; index++) {
+    const byte = (text.charCodeAt(index >> 1) >> (8 * (index & 1))) & 0xff;
+    if (byte !== 1) bytes[length++] = escaped ? byte ^ 0x20 : byte;
+    escaped = byte === 1;
+  }
+  return bytes.subarray(0, length);
 }
 
 // A dataset's tasks or a result's episodes, without their texts. Each knows its row in the packs.
-const unpack = (holder) => (holder.unpacked ??= inflate(holder.packed).then((rows) => rows.map((row, index) => ({ ...row, index }))));
+const unpack = (holder) => (holder.unpacked ??= inflate(fromBase64(holder.packed)).then((rows) => rows.map((row, index) => ({ ...row, index }))));
 
 const tasksOf = async (dataset) => (dataset.byId ??= new Map((await unpack(dataset)).map((task) => [task.id, task])));
 
@@ -42,7 +54,7 @@ const loadScript = (name) =>
   new Promise((resolve, reject) => {
     const src = `${run.folder}/${name}.js`;
     const script = h("script", { src });
-    script.onload = () => (script.remove(), resolve(script.packed));
+    script.onload = () => (script.remove(), resolve(fromScript(script.packed)));
     script.onerror = () => reject(new Error(`${src} is missing. This large report needs its folder ${run.folder} beside it.`));
     document.head.append(script);
   });
@@ -52,7 +64,7 @@ const openPacks = new Map();
 function openPack(name) {
   if (!openPacks.has(name)) {
     if (openPacks.size >= KEPT_PACKS) openPacks.delete(openPacks.keys().next().value);
-    openPacks.set(name, Promise.resolve(run.packs[name] ?? loadScript(name)).then(inflate));
+    openPacks.set(name, name in run.packs ? inflate(fromBase64(run.packs[name])) : loadScript(name).then(inflate));
   }
   return openPacks.get(name);
 }

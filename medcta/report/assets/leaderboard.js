@@ -44,7 +44,7 @@ function board(columns, brief = false) {
     });
     const [scored, total] = sums(results.map((result) => result.coverage));
     const costs = results.map((result) => result.cost).filter((cost) => cost != null);
-    const cost = costs.length > 0 && fixed(sum(costs), 4);
+    const cost = costs.length > 0 && [fixed(sum(costs), 4), results.some((result) => result.estimated) && h("small", "list price")];
     return [named(results[0]), ...scores, h(`span.${scored < total ? "short" : ""}`, `${scored}/${total}`), ...(priced ? [cost] : [])];
   };
   const paperRow = (name) =>

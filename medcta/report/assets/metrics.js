@@ -8,6 +8,7 @@ function metricsView() {
   return [
     h("div.controls", datasetControl, metricControl),
     bullets("labels", dataset.labels),
+    bullets("warnings", dataset.doubts),
     card(metric.name, note(metric.description), differences.map((text) => note(text)), intervalTable(dataset, name)),
     repeatsCard(dataset, metric.name),
     juryCard(dataset, name),

@@ -115,6 +115,7 @@ function score(cell, opens) {
     opens ? link(opens, cell.text) : cell.text,
     cell.partial && h("abbr.flag.partial", { title: "Over the scored tasks only" }, "*"),
     cell.at_floor && h("abbr.flag", { title: "Does not beat the scripted floor" }, "!"),
+    cell.doubted && h("abbr.flag.partial", { title: "May measure a fault in the set-up: see the warnings" }, "?"),
   );
 }
 
