@@ -1,6 +1,6 @@
 """An environment is what an agent acts in for one episode: the task, the tools, and who answers it."""
 
-from medcta.environments.contract import Environment, Service, task_text
+from medcta.environments.contract import PASSING_ERROR, Environment, Service, task_text
 from medcta.environments.wrappers import Action, Wrapper
 
-__all__ = ["Action", "Environment", "Service", "Wrapper", "task_text"]
+__all__ = ["PASSING_ERROR", "Action", "Environment", "Service", "Wrapper", "task_text"]

@@ -5,6 +5,9 @@ from typing import Protocol
 
 from medcta.types import Function, FunctionCall, Message, Observation
 
+PASSING_ERROR = Observation(text="The service is busy, so nothing was done. Please try again.", error=True)
+"""What a call gets under `flaky`. The reply that made the call does not count against the turn limit."""
+
 
 class Service(Protocol):
     """An HTTP API that an episode offers to an outside agent, such as a FHIR server."""
