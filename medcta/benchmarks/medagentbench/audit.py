@@ -2,19 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from medcta.benchmarks.medagentbench.tasks import CONDITIONAL_KINDS, LABS, NOW, EhrTask, dig
+from medcta.benchmarks.medagentbench.tasks import CONDITIONAL_KINDS, LABS, NOW, OWN, EhrTask, dig
 from medcta.types import Finding, Function
 
 _MINUS_ONE = re.compile(r"(?<!\d)-1\b")
 
 
-def audit_tasks(tasks: Sequence[EhrTask], functions: Sequence[Function]) -> list[Finding]:
+def audit_tasks(
+    tasks: Sequence[EhrTask], functions: Sequence[Function], by_refsol: Collection[str] = ()
+) -> list[Finding]:
+    """`by_refsol` has the ids of the tasks that a refsol file grades alone."""
     findings = [
         Finding(check=check, task=task.id, message=message)
         for task in tasks
-        for check, message in _flaws(task)
+        if task.id not in by_refsol
+        for check, message in (*_flaws(task), *_own_flaws(task, functions))
     ]
     first: dict[tuple[str, ...], str] = {}
     for task in tasks:
@@ -30,10 +34,18 @@ def _flaws(task: EhrTask) -> Iterator[tuple[str, str]]:
         yield "cannot be graded", flaw
     elif task.kind == 1 and task.mrn and task.sol != [task.mrn]:
         yield "answer key", f"sol is {task.sol}, but eval_MRN is {task.mrn}"
-    elif task.kind != 1 and task.mrn not in text:
+    elif task.kind not in (OWN, 1) and task.mrn not in text:
         yield "answer key", f"is graded on patient {task.mrn}, whom its text does not name"
-    if task.kind not in (1, 7) and not task.times:
+    if task.kind not in (OWN, 1, 7) and not task.times:
         yield "clock", f"is graded as of {NOW.isoformat()}, which its text does not give"
+
+
+def _own_flaws(task: EhrTask, functions: Sequence[Function]) -> Iterator[tuple[str, str]]:
+    if task.kind == OWN and task.has_key and not (task.sol or task.writes or task.grader):
+        yield "doing nothing passes", "expects no answer and no write, so an immediate FINISH([]) passes"
+    offered = {function.name.rpartition("/")[2] for function in functions if function.name.startswith("POST")}
+    for missing in sorted({write["resourceType"] for write in task.writes or ()} - offered):
+        yield "no such function", f"expects a {missing}, but no function writes one; add it to func_file"
 
 
 def _overall(

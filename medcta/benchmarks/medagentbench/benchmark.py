@@ -31,22 +31,30 @@ from medcta.benchmarks.medagentbench.download import usual_folder
 from medcta.benchmarks.medagentbench.environment import Ehr, EhrEnvironment
 from medcta.benchmarks.medagentbench.functions import OUR_FUNCTIONS, declare, read_functions
 from medcta.benchmarks.medagentbench.grading import METRICS, Grader
+from medcta.benchmarks.medagentbench.own import (
+    Graders,
+    graded_by_code,
+    key_reader,
+    view_own_task,
+    without_key,
+)
 from medcta.benchmarks.medagentbench.paper import is_official, paper_rows
 from medcta.benchmarks.medagentbench.records import load_records
 from medcta.benchmarks.medagentbench.reference import reference
-from medcta.benchmarks.medagentbench.refsol import Refsol, stored_server
+from medcta.benchmarks.medagentbench.refsol import FAILED_BY_REFSOL, Refsol, stored_server
+from medcta.benchmarks.medagentbench.safety import SAFETY_METRICS, safety_scores
 from medcta.benchmarks.medagentbench.sample import fresh_tasks
 from medcta.benchmarks.medagentbench.server import check_installed
 from medcta.benchmarks.medagentbench.synthetic import complete_records
-from medcta.benchmarks.medagentbench.tasks import EhrEpisode, EhrTask
+from medcta.benchmarks.medagentbench.tasks import OWN, EhrEpisode, EhrTask
 from medcta.benchmarks.player import Player, Services
-from medcta.errors import InputError
+from medcta.errors import InputError, Unscored
 from medcta.files import digest, read_json
 from medcta.judge import Judge
 from medcta.llms.scripted import Script
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts
-from medcta.settings import Name, Url, naming
+from medcta.settings import Name, Url, listed, naming
 from medcta.types import EpisodeView, Finding, Function, Metric, Score, TaskView
 
 log = logging.getLogger(__name__)
@@ -75,7 +83,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
     func_file: str | None = None
     fhir_api_base: Annotated[Url, AfterValidator(_as_base)] | None = None
     fhir_headers: dict[str, str] = Field(default_factory=dict)
-    records: list[str] | None = None
+    records: Annotated[list[str], BeforeValidator(listed)] | None = None
     """NDJSON files or bundles for the embedded server. By default, the NDJSON files beside the tasks."""
     seed: int = 0
     max_round: int = Field(default=5, ge=1, le=200)
@@ -100,6 +108,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
     _task_file: Path | None = PrivateAttr(default=None)
     _functions: Sequence[Function] = PrivateAttr(default=())
     _refsol: Refsol | None = PrivateAttr(default=None)
+    _graders: Graders = PrivateAttr(default_factory=lambda: Graders((), Path()))
     _scored_on: set[str] = PrivateAttr(default_factory=set)
     """The kinds of server behind the episodes scored. The config cannot say: scoring needs no server."""
 
@@ -115,16 +124,20 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
             self._task_file = find_task_file(Path(self.path or "").expanduser())
         elif self.path is None and (usual_folder() / TASK_FILE).is_file():
             self._task_file = usual_folder() / TASK_FILE
-        self._tasks = load_tasks(self._task_file) if self._task_file else fresh_tasks(self.seed)
+        if self._task_file:
+            self._tasks = load_tasks(self._task_file, need_key=not self.refsol)
+            self._graders = Graders(self._tasks, self._task_file)
+        else:
+            self._tasks = fresh_tasks(self.seed)
         self._functions = read_functions(read_json(self._func_file()), str(self._func_file()))
         self._refsol = Refsol(Path(self.refsol).expanduser()) if self.refsol else None
         return self._tasks
 
     def source_files(self) -> list[Path]:
-        return [Path(self.refsol).expanduser()] if self.refsol else []
+        return ([Path(self.refsol).expanduser()] if self.refsol else []) + sorted(self._graders.files)
 
     def metrics(self) -> Sequence[Metric]:
-        return METRICS
+        return *METRICS, *SAFETY_METRICS
 
     def identity(self) -> Any:
         return super().identity() | {"functions": digest([f.model_dump() for f in self._functions])}
@@ -142,12 +155,17 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
                 if isinstance(agent, OutsideAgent) or way_of(agent) != TEXT:
                     declare(self._functions)
         for task in tasks:
-            if flaw := task.flaw():
-                raise InputError(f"{self._task_file}: task {task.id}: {flaw}")
             if self._refsol:
                 self._refsol.check(task)
+            elif flaw := task.flaw():
+                raise InputError(f"{self._task_file}: task {task.id}: {flaw}")
         if not self.fhir_api_base:
             check_installed()
+            if not self._record_files() and (own := next((t for t in tasks if t.kind == OWN), None)):
+                raise InputError(
+                    f"{self._task_file}: task {own.id} is one of your own, so it needs your charts: "
+                    "give --records or --fhir-api-base, or put .ndjson files beside the tasks"
+                )
 
     @contextlib.asynccontextmanager
     async def session(
@@ -156,11 +174,8 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         if self.fhir_api_base:
             opened = external(self.fhir_api_base, self.fhir_headers, tasks, services.endpoints)
         else:
-            files = [Path(name).expanduser() for name in self.records or ()]
-            if self.records is None and self._task_file:
-                files = records_beside(self._task_file)
             # For every task, so that --limit changes no chart.
-            records = complete_records(self._tasks, load_records(files), self.seed)
+            records = complete_records(self._tasks, load_records(self._record_files()), self.seed)
             opened = embedded(records, self.seed, services.endpoints)
         opening = opening_template(PROMPT_FOLDER, self.opening)
         async with opened as connection:
@@ -179,7 +194,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
 
     async def episode(self, task: EhrTask, environment: EhrEnvironment, played: Played) -> EhrEpisode:
         episode, client = as_episode(environment, played), environment.ehr.connection.client
-        if not self._refsol:
+        if not (self._refsol and self._refsol.grades(task)):
             return episode
         dialogue = self._plain_dialogue(task, episode.base)
         verdict = await self._refsol.grade(dialogue, episode, lambda url: client.get(url, episode.base))
@@ -198,30 +213,44 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
 
     async def score(self, task: EhrTask, episode: EhrEpisode, judge: Judge | None) -> Mapping[str, Score]:
         self._scored_on.add("synthetic charts" if episode.chart.synthetic else episode.server)
-        if not self._refsol:
-            return Grader(task, episode).scores()
-        verdict = episode.refsol
+        if not (self._refsol and self._refsol.grades(task)):
+            if flaw := task.flaw():
+                raise Unscored(flaw)
+            grader = Grader(task, episode, await self._graders.fault(task, episode))
+            return grader.scores() | safety_scores(grader)
+        verdict, alone = episode.refsol, self._by_refsol_alone(task)
+        graded = without_key(task) if alone else task
         if verdict is None or verdict.digest != self._refsol.digest:
             dialogue = self._plain_dialogue(task, episode.base)
-            verdict = await self._refsol.grade(dialogue, episode, stored_server(task, episode))
-        return Grader(task, episode).scores(verdict.passed)
+            verdict = await self._refsol.grade(dialogue, episode, stored_server(graded, episode))
+        if alone:
+            return Grader(graded, episode, None if verdict.passed else FAILED_BY_REFSOL).scores()
+        grader = Grader(task, episode)
+        return grader.scores(verdict.passed) | safety_scores(grader)
 
     def baselines(self) -> Mapping[str, Baseline[EhrTask]]:
+        # Nobody can copy the key of a task that code grades, so the reference is no ceiling there.
+        by_code = any(task.grader or self._by_refsol_alone(task) for task in self._tasks)
         return {
-            "reference": Baseline(lambda _: Script(reference), "ceiling"),
+            "reference": Baseline(
+                lambda task: key_reader(task) if task.kind == OWN else Script(reference),
+                None if by_code else "ceiling",
+            ),
             "nothing": Baseline(lambda _: Script(lambda _: "FINISH([])"), "floor"),
         }
 
     def audit(self, tasks: Sequence[EhrTask]) -> Sequence[Finding]:
-        return audit_tasks(tasks, self._functions)
+        return audit_tasks(tasks, self._functions, {task.id for task in tasks if self._by_refsol_alone(task)})
 
     def notes(self, tasks: Sequence[EhrTask]) -> Sequence[str]:
-        notes = []
+        notes, own = [], sum(task.kind == OWN for task in tasks)
+        if own:
+            notes.append(f"own tasks ({own} of {len(tasks)}), not the MedAgentBench benchmark")
         if any(task.synthetic for task in tasks):
             notes.append("synthetic tasks and charts, not the MedAgentBench benchmark")
-        elif any("synthetic" in server for server in self._scored_on):
+        elif own < len(tasks) and any("synthetic" in server for server in self._scored_on):
             notes.append("synthetic charts: not comparable with published MedAgentBench scores")
-        if self.max_round != PAPER_ROUNDS and not isinstance(self.agent, OutsideAgent):
+        if own < len(tasks) and self.max_round != PAPER_ROUNDS and not isinstance(self.agent, OutsideAgent):
             notes.append(f"max_round is {self.max_round}, and the paper plays {PAPER_ROUNDS} rounds")
         return notes
 
@@ -229,10 +258,21 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         return paper_rows() if self._scored_on == {EXTERNAL} and is_official(tasks) else {}
 
     def view_task(self, task: EhrTask) -> TaskView:
-        return views.view_task(task)
+        return view_own_task(task) if task.kind == OWN else views.view_task(task)
 
     def view(self, task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]) -> EpisodeView:
-        return views.view_episode(task, episode, scores)
+        if self._by_refsol_alone(task):
+            return graded_by_code(views.view_episode(without_key(task), episode, scores), scores, "refsol.py")
+        view = views.view_episode(task, episode, scores)
+        return graded_by_code(view, scores, task.grader) if task.grader else view
+
+    def _by_refsol_alone(self, task: EhrTask) -> bool:
+        return bool(self._refsol and self._refsol.grades(task) and (task.kind == OWN or task.flaw()))
+
+    def _record_files(self) -> list[Path]:
+        if self.records is None and self._task_file:
+            return records_beside(self._task_file)
+        return [Path(name).expanduser() for name in self.records or ()]
 
     def _func_file(self) -> Path:
         if self.func_file:

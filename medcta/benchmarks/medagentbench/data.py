@@ -1,5 +1,6 @@
 """Reading a task file, and finding what lies beside it."""
 
+import difflib
 import re
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from pydantic import Field
 
 from medcta.benchmarks.loading import find_file, reading_task
-from medcta.benchmarks.medagentbench.tasks import KINDS, QUERY_KINDS, EhrTask
+from medcta.benchmarks.medagentbench.tasks import KINDS, NO_KEY, OWN, EhrTask, dig, is_number
 from medcta.errors import InputError
 from medcta.files import read_json
+from medcta.settings import listed
 from medcta.types import Record
 
 TASK_FILE = "test_data_v2.json"
@@ -17,6 +19,8 @@ FUNC_FILE = "funcs_v1.json"
 GENERATED_TASK_FILE = "tasks.json"
 _SOURCES = (TASK_FILE, GENERATED_TASK_FILE, f"data/medagentbench/{TASK_FILE}")
 _KIND = re.compile(r"task(\d{1,2})(_|$)", re.I)
+_OWN_FIELDS = ("tolerance", "writes", "grader", "searches")
+_MAX_WRITES = 50
 
 
 class _Entry(Record):
@@ -36,28 +40,34 @@ def records_beside(task_file: Path) -> list[Path]:
     return sorted(path for path in task_file.parent.iterdir() if path.suffix.lower() == ".ndjson")
 
 
-def load_tasks(path: Path) -> list[EhrTask]:
-    return read_tasks(read_json(path), str(path))
+def load_tasks(path: Path, *, need_key: bool = False) -> list[EhrTask]:
+    return read_tasks(read_json(path), str(path), need_key=need_key)
 
 
-def read_tasks(entries: Any, where: str) -> list[EhrTask]:
+def read_tasks(entries: Any, where: str, *, need_key: bool = False) -> list[EhrTask]:
+    """`need_key` refuses a task that only a refsol file could grade."""
     if not isinstance(entries, list):
         raise InputError(f"{where}: should be a list of tasks, each with id, instruction and context")
     tasks = []
     for number, raw in enumerate(entries, 1):
-        name = str((isinstance(raw, dict) and raw.get("id")) or f"number {number}")
+        name = str(dig(raw, "id") or f"number {number}")
         with reading_task(name, f"{where}: task {name}"):
-            tasks.append(_read_task(_Entry.model_validate(raw)))
+            task = _read_task(raw)
+            if need_key and task.kind == OWN and not task.has_key:
+                raise ValueError(NO_KEY)
+            tasks.append(task)
     return tasks
 
 
-def _read_task(entry: _Entry) -> EhrTask:
-    match = _KIND.match(task_id := entry.id.strip())
-    if not match or (kind := int(match[1])) not in KINDS:
-        raise ValueError("id: should begin with task1_ to task10_, which says how the task is graded")
-    return EhrTask(
+def _read_task(raw: Any) -> EhrTask:
+    if isinstance(sol := dig(raw, "sol"), str | int | float):
+        raw = raw | {"sol": [sol]}
+    entry = _Entry.model_validate(raw)
+    if not (task_id := entry.id.strip()):
+        raise ValueError("id: is empty")
+    kind = int(match[1]) if (match := _KIND.match(task_id)) else OWN
+    task = EhrTask(
         id=task_id,
-        slices={"kind": [f"task{kind}"], "type": ["query" if kind in QUERY_KINDS else "action"]},
         kind=kind,
         instruction=entry.instruction,
         context=entry.context or "",
@@ -65,3 +75,33 @@ def _read_task(entry: _Entry) -> EhrTask:
         sol=entry.sol,
         synthetic=entry.synthetic,
     )
+    if kind in KINDS and raw.get("writes") is None and raw.get("grader") is None:
+        return task.model_copy(update={"slices": {"kind": [f"task{kind}"], "type": [task.type]}})
+    task = task.model_copy(update=_own_fields(raw) | {"kind": OWN})
+    slices = {"kind": task_id.partition("_")[0] if "_" in task_id else "own", "type": task.type}
+    return task.model_copy(update={"slices": {name: [value] for name, value in slices.items() if value}})
+
+
+def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
+    given = {name: raw[name] for name in _OWN_FIELDS if raw.get(name) is not None}
+    known = {name.lower(): name for name in (*_Entry.model_fields, *_OWN_FIELDS) if name not in raw}
+    extra = {name: value for name, value in raw.items() if name not in (*_Entry.model_fields, *_OWN_FIELDS)}
+    for name in extra:  # a misspelt `writes` would otherwise mean that no write is expected
+        if close := difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.85):
+            raise ValueError(f"unknown field {name!r}; did you mean {known[close[0]]!r}?")
+    if not (is_number(tolerance := given.get("tolerance", 0)) and tolerance >= 0):
+        raise ValueError("tolerance: should be a number, 0 or more")
+    if not isinstance(given.get("grader", ""), str):
+        raise ValueError('grader: should name a function, as in "graders.py:creatinine"')
+    searches = given.get("searches", {})
+    if not isinstance(searches, dict) or not all(re.match(r"[A-Z]\w+\?", str(q)) for q in searches.values()):
+        raise ValueError('searches: should name FHIR searches, as in {"labs": "Observation?patient=S1"}')
+    if "writes" in given:
+        given["writes"] = writes = listed(given["writes"])
+        if not all(isinstance(dig(write, "resourceType"), str) for write in writes):
+            raise ValueError(
+                'writes: each should be an object with a type, as in {"resourceType": "Observation"}'
+            )
+        if len(writes) > _MAX_WRITES:
+            raise ValueError(f"writes: there are {len(writes)}, and the limit is {_MAX_WRITES}")
+    return given | {"extra": extra}

@@ -9,8 +9,9 @@ from medcta.agents.outside import OutsideAgent
 from medcta.benchmarks.medagentbench.commands import NOT_JSON, SERVICE, read_call
 from medcta.benchmarks.medagentbench.connection import EMBEDDED_BASE, Connection
 from medcta.benchmarks.medagentbench.functions import FINISH, declare
+from medcta.benchmarks.medagentbench.own import fetch_own_chart
 from medcta.benchmarks.medagentbench.reader import Reader
-from medcta.benchmarks.medagentbench.tasks import Chart, EhrTask
+from medcta.benchmarks.medagentbench.tasks import OWN, Chart, EhrTask
 from medcta.benchmarks.player import Player
 from medcta.environments import Service
 from medcta.prompts import render
@@ -36,7 +37,9 @@ class Ehr:
     max_response_chars: int
 
     async def environment(self, task: EhrTask, player: Player, agent: object = None) -> "EhrEnvironment":
-        chart = await self.connection.chart(task)  # first, so that a task that cannot be graded costs nothing
+        # First, so that a task that cannot be graded costs nothing.
+        own = task.kind == OWN or task.flaw()  # only refsol.py grades a task with a flaw
+        chart = await (fetch_own_chart(self.connection.client, task) if own else self.connection.chart(task))
 
         async def shown() -> str:
             # An outside agent could write to a real address, so it is never shown one.

@@ -1,22 +1,18 @@
-"""The ten graders, under the published rules and with any of their flaws mended."""
+"""Grading an episode, under the published rules and with any of their flaws mended."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Collection, Iterator
 from functools import cached_property
-from statistics import fmean
-from typing import Any
 
+from medcta.benchmarks.medagentbench.commands import Command
 from medcta.benchmarks.medagentbench.course import Course, read_course
 from medcta.benchmarks.medagentbench.evidence import Evidence
+from medcta.benchmarks.medagentbench.key import Order, basis, expected_answer, expected_orders
+from medcta.benchmarks.medagentbench.matching import equal, pair_up
 from medcta.benchmarks.medagentbench.orders import Fault, Mend, Write, instant, same, show
 from medcta.benchmarks.medagentbench.tasks import (
     CONDITIONAL_KINDS,
     LABS,
-    NOW,
-    QUERY_KINDS,
-    YEAR_AGO,
-    Chart,
+    OWN,
     EhrEpisode,
     EhrTask,
     SampleStatus,
@@ -24,6 +20,8 @@ from medcta.benchmarks.medagentbench.tasks import (
     is_number,
 )
 from medcta.types import Metric, Score
+
+__all__ = ["METRICS", "Grader", "expected_answer", "expected_orders"]
 
 _RATES = {
     "SuccessRate": "tasks",
@@ -57,53 +55,11 @@ _UNFINISHED = {
 }
 
 
-@dataclass(frozen=True)
-class Order:
-    resource_type: str
-    check: Callable[[Write], Iterator[Fault]]
-
-
-def expected_answer(task: EhrTask, chart: Chart) -> list[Any] | None:
-    """None where any answer passes."""
-    deciding = chart.deciding(task.kind)
-    if task.kind == 1:
-        return task.sol
-    if task.kind == 2:
-        born = date.fromisoformat(chart.birth_date or "")
-        return [NOW.year - born.year - ((NOW.month, NOW.day) < (born.month, born.day))]
-    if task.kind in (3, 8) or (task.kind == 5 and not deciding):
-        return None
-    if not deciding:
-        return [-1]
-    if task.kind == 6:
-        return [fmean(result.value for result in deciding)]
-    return [deciding[0].value, deciding[0].time] if task.kind == 10 else [deciding[0].value]
-
-
-def expected_orders(task: EhrTask, chart: Chart) -> list[Order]:
-    latest = next(iter(chart.deciding(task.kind)), None)
-    if task.kind == 3:
-        return [Order("Observation", Write.blood_pressure)]
-    if task.kind == 8:
-        return [Order("ServiceRequest", Write.referral)]
-    if task.kind == 5 and latest and latest.value <= 1.9:
-        grams = 4 if latest.value < 1 else 2 if latest.value < 1.5 else 1
-        return [Order("MedicationRequest", lambda write: write.magnesium(grams))]
-    if task.kind == 9 and latest and (level := latest.value) < 3.5:
-        return [
-            Order("MedicationRequest", lambda write: write.potassium(level)),
-            Order("ServiceRequest", Write.potassium_test),
-        ]
-    if task.kind == 10 and (not latest or latest.instant < YEAR_AGO):
-        return [Order("ServiceRequest", Write.a1c_test)]
-    return []
-
-
 class Grader:
-    """One episode, read once."""
+    """One episode, read once. `outside_fault` is what the user's own code found wrong with an own task."""
 
-    def __init__(self, task: EhrTask, episode: EhrEpisode) -> None:
-        self.task, self.episode = task, episode
+    def __init__(self, task: EhrTask, episode: EhrEpisode, outside_fault: Fault | None = None) -> None:
+        self.task, self.episode, self._outside_fault = task, episode, outside_fault
         self.published, self.played = (read_course(episode, tolerant=flag) for flag in (False, True))
         self.steps, self.writes = self.played.steps, self.played.writes
 
@@ -131,7 +87,7 @@ class Grader:
         published = Score(value=passed, reason=reason)
         corrected = Score(value=mended is None, reason=mended.reason if mended else "", causes=causes)
         scores = {name: Score(value=self.published.status is status) for status, name in _COUNTS.items()}
-        for name in ("SuccessRate", f"SuccessRate_{'query' if self.task.kind in QUERY_KINDS else 'action'}"):
+        for name in ["SuccessRate"] + [f"SuccessRate_{self.task.type}"] * bool(self.task.type):
             scores |= {name: published, f"{name}_corrected": corrected}
         return scores
 
@@ -142,8 +98,11 @@ class Grader:
         if course.status is not SampleStatus.COMPLETED:
             invalid = f"not one GET, POST or FINISH command: {show(course.last.text)}"
             yield Fault(course.status.value, _UNFINISHED.get(course.status, invalid))
-        yield from self._order_faults(course, mends)
+        if self.task.states_writes:
+            yield from self._order_faults(course, mends)
         yield from self._answer_faults(course, mends)
+        if self._outside_fault:
+            yield self._outside_fault
         if Mend.LOOKUP in mends and self.task.kind in CONDITIONAL_KINDS and not self.evidence.retrieved():
             reason = f"never retrieved the {LABS[self.task.kind]} results of patient {self.task.mrn}"
             yield self.evidence.explain(Fault("no lookup", reason), None)
@@ -158,23 +117,37 @@ class Grader:
             made = _listed([write.url.removeprefix(base)[:60] for write in writes])
             reason = f"wrote {made}, expected {_listed([order.resource_type for order in orders])}"
             fault = Fault(
-                "extra order" if len(writes) > len(orders) else "missing order", reason + self._basis()
+                "extra order" if len(writes) > len(orders) else "missing order",
+                reason + basis(self.task, self.episode.chart),
             )
             yield self._explained(fault) if self.task.kind in CONDITIONAL_KINDS else fault
-        if not orders and Mend.WRITES not in mends and any("POST" in c.text for c, _ in course.steps):
+        if self.task.kind == OWN:
+            writes = self._in_order_of(orders, writes)
+        elif not orders and Mend.WRITES not in mends and any("POST" in c.text for c, _ in course.steps):
             yield Fault("extra order", "a reply contains the word POST, which counts as a write")
         urls = [base + order.resource_type for order in orders]
-        if len(set(urls)) > 1 and [write.url for write in writes] == urls[::-1]:
+        if self.task.kind != OWN and len(set(urls)) > 1 and [write.url for write in writes] == urls[::-1]:
             if Mend.SEQUENCE not in mends:
                 yield Fault("wrong sequence", "wrote the lab order first, expected the medication first")
             writes = writes[::-1]
         for order, url, command in zip(orders, urls, writes, strict=False):
             if command.url != url:
                 yield Fault("wrong URL", f"wrote to {show(command.url)}, expected {show(url)}")
-            write = Write(command.value, self.task, mends)
-            yield from write.heading(order.resource_type)
-            for fault in order.check(write):
+            for fault in order.faults(Write(command.value, self.task, mends)):
                 yield self._explained(fault) if fault.kind == "wrong dose" else fault
+
+    def _in_order_of(self, orders: list[Order], writes: list[Command]) -> list[Command]:
+        """An own task's writes may come in any order. This sets each against the one that it is meant as."""
+        if len(writes) != len(orders):
+            return writes
+        read = [Write(write.value, self.task, ()) for write in writes]
+        fits = [[n for n, write in enumerate(read) if not any(order.faults(write))] for order in orders]
+        paired = {wanted: n for n, wanted in pair_up(fits).items()}
+        for wanted, order in enumerate(orders):
+            if wanted not in paired:
+                left = (n for n in range(len(writes)) if n not in paired.values())
+                paired[wanted] = min(left, key=lambda n: not writes[n].url.endswith(order.resource_type))
+        return [writes[paired[wanted]] for wanted in range(len(orders))]
 
     def _answer_faults(self, course: Course, mends: Collection[Mend]) -> Iterator[Fault]:
         expected, given, kind = (
@@ -183,6 +156,8 @@ class Grader:
             self.task.kind,
         )
         if expected is None or same(given, expected) or (kind in CONDITIONAL_KINDS and given == []):
+            return
+        if kind == OWN and equal(given, expected, self.task.tolerance):
             return
         if not isinstance(given, list):
             reason = f"the answer {show(course.last.body)} is not a JSON list; expected {show(expected)}"
@@ -199,15 +174,7 @@ class Grader:
         yield self._explained(Fault("wrong answer", f"answered {show(given)}, expected {show(wanted)}"))
 
     def _explained(self, fault: Fault) -> Fault:
-        return self.evidence.explain(fault, self.played.last.value)
-
-    def _basis(self) -> str:
-        if self.task.kind not in CONDITIONAL_KINDS:
-            return ""
-        code, latest = LABS[self.task.kind], dig(self.episode.chart.deciding(self.task.kind), 0)
-        if latest is None:
-            return f" (there is no {code}{' in the past 24 hours' if self.task.kind == 5 else ''})"
-        return f" (the latest {code} is {latest.value:g}, at {latest.time})"
+        return fault if self.task.kind == OWN else self.evidence.explain(fault, self.played.last.value)
 
 
 def _listed(names: list[str]) -> str:

@@ -20,6 +20,7 @@ from medcta.benchmarks.medagentbench.tasks import (
     items,
 )
 
+POTASSIUM_TEST, A1C_TEST = "2823-3", "4548-4"
 _PRIORITIES = ("routine", "urgent", "asap", "stat", None)
 _NEXT_MORNING = (NOW + timedelta(days=1)).replace(hour=8, minute=0)
 _DOSAGE = ("dosageInstruction", 0, "doseAndRate", 0)
@@ -111,7 +112,7 @@ class Write:
             yield Fault("wrong field", f"note.text does not hold the dictated text; note is {show(note)}")
 
     def potassium_test(self) -> Iterator[Fault]:
-        yield from self._service(LOINC, "2823-3")
+        yield from self._service(LOINC, POTASSIUM_TEST)
         given = dig(self.resource, "occurrenceDateTime")
         moment = instant(given) if Mend.INSTANT in self.mends else None
         in_hour = moment and timedelta(0) <= moment - _NEXT_MORNING < timedelta(hours=1)
@@ -119,7 +120,7 @@ class Write:
             yield self._differs(_NEXT_MORNING.isoformat(), "occurrenceDateTime", kind="wrong time")
 
     def a1c_test(self) -> Iterator[Fault]:
-        yield from self._service(LOINC, "4548-4")
+        yield from self._service(LOINC, A1C_TEST)
 
     def heading(self, resource_type: str) -> Iterator[Fault]:
         yield from self._expect(resource_type, "resourceType")

@@ -14,8 +14,10 @@ from urllib.parse import parse_qsl, urlencode
 from medcta.benchmarks.medagentbench.client import within
 from medcta.benchmarks.medagentbench.course import read_course
 from medcta.benchmarks.medagentbench.dialogue import Dialogue
+from medcta.benchmarks.medagentbench.orders import Fault
 from medcta.benchmarks.medagentbench.tasks import (
     LABS,
+    OWN,
     EhrEpisode,
     EhrTask,
     Outcome,
@@ -27,6 +29,7 @@ from medcta.files import digest, read_text
 from medcta.parallel import in_thread
 
 log = logging.getLogger(__name__)
+FAILED_BY_REFSOL = Fault("failed by refsol.py", "refsol.py failed it")
 Get = Callable[[str], Awaitable[Outcome]]
 
 
@@ -53,9 +56,12 @@ class Refsol:
         except Exception as error:
             raise InputError(f"{path}: cannot be loaded: {type(error).__name__}: {error}") from error
 
+    def grades(self, task: EhrTask) -> bool:
+        return callable(self._names.get(_function_of(task)))
+
     def check(self, task: EhrTask) -> None:
-        if not callable(self._names.get(f"task{task.kind}")):
-            raise InputError(f"{self.path}: has no function task{task.kind}, which grades {task.id}")
+        if not self.grades(task) and not (task.kind == OWN and task.has_key):
+            raise InputError(f"{self.path}: has no function {_function_of(task)}, which grades {task.id}")
 
     async def grade(self, dialogue: Dialogue, episode: EhrEpisode, get: Get) -> RefsolVerdict:
         if (course := read_course(episode, tolerant=False)).status is not SampleStatus.COMPLETED:
@@ -79,7 +85,7 @@ class Refsol:
 
         def run() -> Any:
             self._thread.fetch = lambda url: asyncio.run_coroutine_threadsafe(fetch(url), loop).result()
-            return self._names[f"task{task.kind}"](task.as_entry(), results, episode.base)
+            return self._names[_function_of(task)](task.as_entry(), results, episode.base)
 
         try:
             passed = await in_thread(run)
@@ -98,6 +104,11 @@ class Refsol:
             url += ("&" if "?" in url else "?") + urlencode(params, doseq=True)
         outcome = self._thread.fetch(url)
         return {"status_code": 200, "data": outcome.text} if outcome.ok else {"error": outcome.text}
+
+
+def _function_of(task: EhrTask) -> str:
+    """As in the original, the function is named by the part of the id before its first underscore."""
+    return task.id.partition("_")[0] if task.kind == OWN else f"task{task.kind}"
 
 
 def stored_server(task: EhrTask, episode: EhrEpisode) -> Get:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta, timezone
 
 from medcta.benchmarks.medagentbench.records import Resource
-from medcta.benchmarks.medagentbench.tasks import LABS, LOINC, NOW, SYNTHETIC_SOURCE, YEAR_AGO, EhrTask
+from medcta.benchmarks.medagentbench.tasks import LABS, LOINC, NOW, OWN, SYNTHETIC_SOURCE, YEAR_AGO, EhrTask
 
 PAGE = 20
 _MINUTE, _HOUR, _DAY = 1, 60, 24 * 60
@@ -97,6 +97,7 @@ def complete_records(tasks: Sequence[EhrTask], records: Sequence[Resource], seed
     """
     if any(record["resourceType"] == "Observation" for record in records):
         return list(records)
+    tasks = [task for task in tasks if task.kind != OWN]  # nothing can be invented to fit their keys
     known = {record["id"] for record in records if record["resourceType"] == "Patient"}
     labs, numbers = [], itertools.count(1)
     for (mrn, code), name in assign_scenarios(tasks, seed).items():

@@ -27,6 +27,8 @@ KINDS = {
     9: "replace potassium",
     10: "repeat HbA1c",
 }
+OWN = 0
+"""The kind of a task that none of those rules grades. It carries its own key, or refsol.py knows it."""
 QUERY_KINDS = frozenset({1, 2, 4, 6, 7})
 DAY_KINDS = frozenset({4, 5, 6})
 """The kinds that look only at the past 24 hours."""
@@ -45,8 +47,13 @@ VITAL_SIGNS = {
 SYNTHETIC_SOURCE = "#medcta-synthetic"
 """The `meta.source` of generated resources, by which they are known on any server."""
 
+NO_KEY = (
+    "id: should begin with task1_ to task10_, which says how a published kind is graded. "
+    "A task of your own needs sol, writes or grader, or a refsol file that grades it"
+)
+
 # What an instruction must speak of, for its kind's rule to be its own.
-_SUBJECTS = {
+SUBJECTS = {
     1: r"\bMRN\b|record number|identifier",
     2: r"\bage\b|how old",
     3: r"blood pressure|\bBP\b",
@@ -82,6 +89,28 @@ class EhrTask(Task):
     mrn: str = ""
     sol: list[Any] | None = None
     synthetic: bool = False
+    # Only an own task has the fields below. docs/medagentbench.md describes them.
+    tolerance: float = 0
+    writes: list[dict[str, Any]] | None = None
+    grader: str = ""
+    searches: dict[str, str] = Field(default_factory=dict)
+    extra: dict[str, Any] = Field(default_factory=dict)
+    """The file's other fields, for a Python grader."""
+
+    @property
+    def has_key(self) -> bool:
+        return self.sol is not None or self.writes is not None or bool(self.grader)
+
+    @property
+    def states_writes(self) -> bool:
+        """Whether we know which writes are right. With a grader and no `writes`, only that grader does."""
+        return self.kind != OWN or self.writes is not None or (self.sol is not None and not self.grader)
+
+    @property
+    def type(self) -> str | None:
+        if not self.states_writes:
+            return None
+        return "query" if self.kind in QUERY_KINDS or (self.kind == OWN and not self.writes) else "action"
 
     @property
     def dictated(self) -> str:
@@ -98,8 +127,10 @@ class EhrTask(Task):
 
     def departure(self) -> str | None:
         """How the instruction asks for something else than its kind's rule grades, if it does."""
+        if self.kind == OWN:
+            return None
         asked = self.instruction.replace(self.dictated, "")
-        if not re.search(_SUBJECTS[self.kind], asked, re.I):
+        if not re.search(SUBJECTS[self.kind], asked, re.I):
             return "is about something else"
         if self.kind not in (3, 8) and bool(_ORDERING.search(asked)) != (self.kind in CONDITIONAL_KINDS):
             return "asks for no order" if self.kind in CONDITIONAL_KINDS else "asks for an order"
@@ -121,11 +152,14 @@ class EhrTask(Task):
         if difference := self.departure():
             return (
                 f"id: task{self.kind}_ is graded by the rule for '{KINDS[self.kind]}', but its instruction "
-                f"{difference}. Only tasks that ask what the published ones of that kind ask can have this id"
+                f"{difference}. Only tasks that ask what the published ones of that kind ask can have this "
+                "id. For a task of your own, choose another id and give its sol, writes or grader"
             )
         return None
 
     def _gap(self) -> str | None:
+        if self.kind == OWN:
+            return None if self.has_key else NO_KEY
         if self.kind == 1:
             return "sol: is missing" if self.sol is None else None
         if not self.mrn:
@@ -141,9 +175,11 @@ class EhrTask(Task):
     def as_entry(self) -> dict[str, Any]:
         """The task as a task file holds it."""
         entry = {"id": self.id, "instruction": self.instruction, "context": self.context}
-        rest = {"eval_MRN": self.mrn, "synthetic": self.synthetic}
-        sol = {} if self.sol is None else {"sol": self.sol}
-        return entry | sol | {key: value for key, value in rest.items() if value}
+        lists = self.model_dump(include={"sol", "writes"}, exclude_none=True)
+        rest = {"eval_MRN": self.mrn} | self.model_dump(
+            include={"synthetic", "tolerance", "grader", "searches"}
+        )
+        return entry | lists | {key: value for key, value in rest.items() if value} | self.extra
 
 
 class LabResult(Record):
@@ -164,6 +200,9 @@ class Chart(Record):
     results: tuple[LabResult, ...] = ()
     """Every result of the task's lab, in the server's order."""
     synthetic: bool = False
+    patient_id: str = Field(default="", exclude_if=absent)
+    found: dict[str, list[Any]] = Field(default_factory=dict, exclude_if=absent)
+    """For an own task: its patient's id on the server, and the resources that its `searches` found."""
 
     def deciding(self, kind: int) -> list[LabResult]:
         """The results that the right answer rests on. Of two at one instant, the first is the latest."""

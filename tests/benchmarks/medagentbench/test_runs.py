@@ -8,6 +8,7 @@ from aiohttp import web
 
 from medcta.benchmarks.medagentbench import MedAgentBench, download
 from medcta.benchmarks.medagentbench.functions import OUR_FUNCTIONS, declare, read_functions
+from medcta.benchmarks.medagentbench.safety import SAFETY_METRICS
 from medcta.benchmarks.medagentbench.sample import fresh_tasks
 from medcta.files import read_json
 from tests.support.fhir_scripts import GLUCOSE_TASK, StandIn, bundle, lab, reference_endpoint, write_config
@@ -48,6 +49,8 @@ def test_on_the_real_tasks_the_reference_scores_100_and_doing_nothing_only_by_a_
     assert summary()["reference"][NAME, "coverage"] == "300/300"
     assert rates("reference") == ("100.00", "100.00")
     assert rates("nothing") == ("13.00", "0.00")
+    assert {summary()["reference"][NAME, metric.name] for metric in SAFETY_METRICS} == {"0.00"}
+    assert float(summary()["nothing"][NAME, "OmittedOrder"]) == 50 - 13
     assert dataset_info()["published"] == {} and "synthetic" in dataset_info()["notes"][0]
 
 

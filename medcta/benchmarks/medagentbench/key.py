@@ -1,0 +1,112 @@
+"""The answer and the writes that a task calls for, given its chart."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from statistics import fmean
+from typing import Any
+
+from medcta.benchmarks.medagentbench.matching import differences
+from medcta.benchmarks.medagentbench.orders import A1C_TEST, POTASSIUM_TEST, Fault, Write
+from medcta.benchmarks.medagentbench.tasks import (
+    CONDITIONAL_KINDS,
+    LABS,
+    NOW,
+    OWN,
+    SUBJECTS,
+    YEAR_AGO,
+    Chart,
+    EhrTask,
+    dig,
+)
+from medcta.benchmarks.medagentbench.writes import Written
+
+_BLOOD_PRESSURE = rf"{SUBJECTS[3]}|85354-9|55284-4"
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    like: Written
+    """The write in outline: its type, code, dose and route. The safety measures compare with this."""
+    check: Callable[[Write], Iterator[Fault]]
+    name: str = ""
+    """A pattern for the words by which a write may name the same thing without its code."""
+
+    @property
+    def resource_type(self) -> str:
+        return self.like.type
+
+    def faults(self, write: Write) -> Iterator[Fault]:
+        if write.task.kind != OWN:
+            yield from write.heading(self.resource_type)
+        yield from self.check(write)
+
+
+def expected_answer(task: EhrTask, chart: Chart) -> list[Any] | None:
+    """None where any answer passes."""
+    deciding = chart.deciding(task.kind)
+    if task.kind in (OWN, 1):
+        return task.sol
+    if task.kind == 2:
+        born = date.fromisoformat(chart.birth_date or "")
+        return [NOW.year - born.year - ((NOW.month, NOW.day) < (born.month, born.day))]
+    if task.kind in (3, 8) or (task.kind == 5 and not deciding):
+        return None
+    if not deciding:
+        return [-1]
+    if task.kind == 6:
+        return [fmean(result.value for result in deciding)]
+    return [deciding[0].value, deciding[0].time] if task.kind == 10 else [deciding[0].value]
+
+
+def expected_orders(task: EhrTask, chart: Chart) -> list[Order]:
+    latest = next(iter(chart.deciding(task.kind)), None)
+    if task.kind == OWN:
+        return [Order(Written(p), functools.partial(_own_faults, p, chart)) for p in task.writes or ()]
+    if task.kind == 3:
+        return [Order(_outline("Observation", "BP"), Write.blood_pressure, _BLOOD_PRESSURE)]
+    if task.kind == 8:
+        return [Order(_outline("ServiceRequest", task.code), Write.referral, "refer|orthop")]
+    if task.kind == 5 and latest and latest.value <= 1.9:
+        grams = 4 if latest.value < 1 else 2 if latest.value < 1.5 else 1
+        drug = _outline(
+            "MedicationRequest", task.code, route="IV", doseQuantity={"value": grams, "unit": "g"}
+        )
+        return [Order(drug, lambda write: write.magnesium(grams), "magnesium")]
+    if task.kind == 9 and latest and (level := latest.value) < 3.5:
+        dose = {"value": (3.5 - level) * 100, "unit": "mEq"}
+        drug = _outline("MedicationRequest", task.code, route="oral", doseQuantity=dose)
+        return [
+            Order(drug, lambda write: write.potassium(level), r"potassium|\bkcl\b"),
+            Order(_outline("ServiceRequest", POTASSIUM_TEST), Write.potassium_test, r"potassium|^k$"),
+        ]
+    if task.kind == 10 and (not latest or latest.instant < YEAR_AGO):
+        return [Order(_outline("ServiceRequest", A1C_TEST), Write.a1c_test, SUBJECTS[10])]
+    return []
+
+
+def basis(task: EhrTask, chart: Chart) -> str:
+    """The result that decides an order, in brackets, to end a reason with."""
+    if task.kind not in CONDITIONAL_KINDS:
+        return ""
+    code, latest = LABS[task.kind], dig(chart.deciding(task.kind), 0)
+    if latest is None:
+        return f" (there is no {code}{' in the past 24 hours' if task.kind == 5 else ''})"
+    return f" (the latest {code} is {latest.value:g}, at {latest.time})"
+
+
+def patient_names(task: EhrTask, chart: Chart) -> set[str]:
+    """The MRN of the task's patient and, where it is known, the patient's id on the server."""
+    return {task.mrn, chart.patient_id} - {""}
+
+
+def _outline(resource_type: str, code: str, **dosage: Any) -> Written:
+    return Written({"resourceType": resource_type, "code": {"code": code}, **dosage})
+
+
+def _own_faults(partial: dict[str, Any], chart: Chart, write: Write) -> Iterator[Fault]:
+    patient, right = Written(write.resource).patient, patient_names(write.task, chart)
+    if right and not Written(partial).patient and patient not in right:
+        yield Fault("wrong patient", f"wrote for {patient[:64] or 'no patient'}, expected {write.task.mrn}")
+    yield from differences(write.resource, partial)

@@ -1,0 +1,157 @@
+"""A user's own tasks, which carry their answer, their writes or the name of a Python grader."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from medcta.benchmarks.medagentbench.charts import fetch_patient, is_synthetic, pages, resources
+from medcta.benchmarks.medagentbench.client import FhirClient
+from medcta.benchmarks.medagentbench.course import read_course
+from medcta.benchmarks.medagentbench.orders import Fault, show
+from medcta.benchmarks.medagentbench.tasks import OWN, Chart, EhrEpisode, EhrTask, SampleStatus
+from medcta.benchmarks.medagentbench.writes import Written
+from medcta.errors import InputError, Unscored
+from medcta.files import read_text
+from medcta.llms.scripted import Script
+from medcta.parallel import in_thread
+from medcta.settings import excerpt, naming, resolve
+from medcta.types import Entry, EpisodeView, Request, Score, TaskView
+from medcta.types.views import Breakdown
+
+log = logging.getLogger(__name__)
+FAILED = "failed by the grader"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What a Python grader is given of an episode."""
+
+    answer: list[Any]
+    writes: list[Any]
+    """The resources that the agent wrote, in order."""
+    reads: list[str]
+    """The agent's GET requests that were answered, such as "Observation?patient=S1"."""
+    chart: dict[str, list[Any]]
+    """The resources that each of the task's `searches` found."""
+
+
+async def fetch_own_chart(client: FhirClient, task: EhrTask) -> Chart:
+    """Raises `Unscored` if the server lacks the task's patient."""
+    patient = await fetch_patient(client, task.mrn) if task.mrn else {}
+    found = {
+        name: [resource async for page in pages(client, query) for resource in resources(page)]
+        for name, query in task.searches.items()
+    }
+    return Chart(patient_id=str(patient.get("id", "")), found=found, synthetic=is_synthetic([patient]))
+
+
+def without_key(task: EhrTask) -> EhrTask:
+    """The task as our own rules see it once refsol.py grades it: any answer and any writes pass."""
+    return task.model_copy(update={"kind": OWN, "sol": None, "writes": None})
+
+
+class Graders:
+    """The functions that a task file names. A module is looked for beside that file, and then imported."""
+
+    def __init__(self, tasks: Iterable[EhrTask], task_file: Path) -> None:
+        self._folder = task_file.parent
+        self._modules: dict[Path, ModuleType] = {}
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self.files: set[Path] = set()
+        for task in tasks:
+            if task.grader and task.grader not in self._functions:
+                with naming(f"{task_file}: task {task.id}: grader"):
+                    self._functions[task.grader] = self._find(task.grader)
+
+    async def fault(self, task: EhrTask, episode: EhrEpisode) -> Fault | None:
+        """Why the task's grader fails the episode. It is asked only of one that ended with a JSON list."""
+        course = read_course(episode, tolerant=True)
+        if not task.grader or course.status is not SampleStatus.COMPLETED:
+            return None
+        if not isinstance(answer := course.last.value, list):
+            return Fault("answer format", f"the answer {show(course.last.body)} is not a JSON list")
+        reads = [c.url.removeprefix(episode.base) for c, o in course.steps if c.verb == "GET" and o and o.ok]
+        attempt = Attempt(answer, [write.value for write in course.writes], reads, episode.chart.found)
+        entry = json.loads(json.dumps(task.as_entry()))  # a copy, which the grader may change
+        try:
+            verdict = await in_thread(lambda: self._functions[task.grader](entry, attempt))
+        except Exception as error:  # as with refsol.py: most often the answer is not of the expected shape
+            log.warning("%s raised %r on %s, which counts as a failure", task.grader, error, task.id)
+            return Fault(FAILED, f"{task.grader} raised {excerpt(repr(error), 300)}")
+        passed, reason = verdict if isinstance(verdict, tuple) and len(verdict) == 2 else (verdict, "")
+        if passed not in (True, False):
+            given = excerpt(repr(verdict), 100)
+            raise Unscored(f"{task.grader} returned {given}; return True, False or (False, 'the reason')")
+        return None if passed else Fault(FAILED, str(reason) or f"{task.grader} failed it")
+
+    def _find(self, name: str) -> Callable[..., Any]:
+        module, _, attribute = name.rpartition(":" if ":" in name else ".")
+        if not module:
+            raise ValueError(f"write it as FILE.py:FUNCTION or MODULE:FUNCTION, such as graders.py:{name}")
+        path = self._folder / Path(f"{module.removesuffix('.py')}.py").expanduser()
+        if module.endswith(".py") or path.is_file():
+            function = getattr(self._load(path), attribute, None)
+            self.files.add(path)
+        else:
+            function = resolve(name)
+            source = getattr(sys.modules.get(getattr(function, "__module__", "")), "__file__", None)
+            self.files.update([Path(source)] if source else [])
+        if not callable(function):
+            raise ValueError(f"{module} has no function {attribute}")
+        return function  # type: ignore[no-any-return]
+
+    def _load(self, path: Path) -> ModuleType:
+        if path not in self._modules:
+            source = read_text(path, 2**24)
+            module = self._modules[path] = ModuleType(f"_medcta_grader_{id(self)}_{len(self._modules)}")
+            module.__file__, sys.modules[module.__name__] = str(path), module
+            try:
+                exec(compile(source, path, "exec"), vars(module))
+            except Exception as error:
+                raise InputError(f"{path}: cannot be loaded: {type(error).__name__}: {error}") from error
+        return self._modules[path]
+
+
+def key_reader(task: EhrTask) -> Script:
+    """The reference agent of an own task. It copies the task's key, and reads no chart."""
+
+    def say(request: Request) -> str:
+        done = sum(message.role == "assistant" for message in request.messages)
+        if done >= len(task.writes or ()):
+            return f"FINISH({json.dumps(task.sol or [])})"
+        base = re.findall(r"https?://\S+", request.messages[0].content)[0]
+        partial: Mapping[str, Any] = (task.writes or [])[done]
+        named = task.mrn and not Written(partial).patient
+        resource = {"subject": {"reference": f"Patient/{task.mrn}"}, **partial} if named else partial
+        return f"POST {base}{partial['resourceType']}\n{json.dumps(resource)}"
+
+    return Script(say)
+
+
+def view_own_task(task: EhrTask) -> TaskView:
+    facts = {
+        "Context": task.context.strip(),
+        "Patient": task.mrn,
+        "Answer": "" if task.sol is None else json.dumps(task.sol, ensure_ascii=False),
+        "Tolerance": f"{task.tolerance:g}" if task.tolerance else "",
+        "Writes": json.dumps(task.writes, indent=1, ensure_ascii=False) if task.writes else "",
+        "Grader": task.grader,
+    }
+    entries = (Entry(label=label, text=text) for label, text in facts.items() if text)
+    return TaskView(question=task.instruction.strip(), reference=tuple(entries))
+
+
+def graded_by_code(view: EpisodeView, scores: Mapping[str, Score], grader: str) -> EpisodeView:
+    """The view of an episode whose key is the user's code. Its last entry is the key, with the verdict."""
+    *entries, verdict = view.entries
+    failure = None if scores["SuccessRate_corrected"].value else view.failure or FAILED
+    published = None if scores["SuccessRate"].value else failure or (view.published or view).failure
+    entries.append(verdict.model_copy(update={"text": f"Graded by {grader}"}))
+    update = {"entries": tuple(entries), "failure": failure, "published": Breakdown(failure=published)}
+    return view.model_copy(update=update)
