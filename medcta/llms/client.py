@@ -105,9 +105,6 @@ class Endpoints:
         self._callers.append(caller)
         return caller
 
-    async def start(self, specs: Iterable[ModelSpec]) -> None:
-        """Make ready the models that are about to play."""
-
     def charge(self, model: str, cost: float | None) -> None:
         self.spent += cost or 0
         if cost is None and self.budget is not None:

@@ -44,10 +44,13 @@ class CutDetector:
             return count < before + pieces * 0.6 or 0 < limit < needed
         if (size := _characters(request.messages)) < _SHORT:
             return False
-        full = count % 256 in (0, 255)  # the size of a context
+        full = count % 512 in (0, 511)  # the size of a context
         if not before:
+            if full:
+                return count < _pieces(added) * 0.75
+            # After a resume the earlier counts are unknown. A round count is likely to be a made-up one.
             resumed = size > 2 * _SHORT and any(message.role == "assistant" for message in added)
-            return counted_too_few(request, reply) and (full or (resumed and count % 100 != 0))
+            return resumed and count % 100 != 0 and counted_too_few(request, reply)
         if count == before == self._smallest and not full:  # some gateways give one count for everything
             return False
         return count < before + _characters(added) / _CHARACTERS_PER_TOKEN and (

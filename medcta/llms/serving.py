@@ -36,6 +36,10 @@ class Server:
         self._process: asyncio.subprocess.Process | None = None
         self._log = Path()
 
+    @property
+    def started(self) -> bool:
+        return self._starting is not None
+
     async def url(self) -> str:
         """Its address, once it answers. Raises `Stopped` if it cannot start."""
         self._starting = self._starting or asyncio.create_task(self._start())
@@ -124,6 +128,8 @@ class Device:
 
     async def after_players(self, server: Server) -> None:
         """Wait until the device is free for a judge's server, or a model under test is using that one."""
+        if server.started:
+            return
         await asyncio.sleep(0.05)  # let the models that are about to play take their places
         async with self._changed:
             await self._changed.wait_for(lambda: next(iter(self._wanted), server) is server)

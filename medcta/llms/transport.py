@@ -49,7 +49,7 @@ class Answer:
         raise (Outage if self.status >= 500 else Unscored)(f"HTTP {self.status}")
 
 
-def open_session(*, proxies: bool = True) -> "aiohttp.ClientSession":
+def open_session() -> "aiohttp.ClientSession":
     """Callers set the time limits and the concurrency. `exchange` chooses the proxy."""
     import aiohttp
 
