@@ -10,7 +10,7 @@ from pydantic import Field
 from medcta.benchmarks.loading import find_file, reading_task
 from medcta.benchmarks.medagentbench.tasks import KINDS, NO_KEY, OWN, EhrTask, dig, is_number
 from medcta.errors import InputError
-from medcta.files import read_json
+from medcta.files import contents, read_json
 from medcta.settings import listed
 from medcta.types import Record
 
@@ -20,6 +20,7 @@ GENERATED_TASK_FILE = "tasks.json"
 _SOURCES = (TASK_FILE, GENERATED_TASK_FILE, f"data/medagentbench/{TASK_FILE}")
 _KIND = re.compile(r"task(\d{1,2})(_|$)", re.I)
 _OWN_FIELDS = ("tolerance", "writes", "grader", "searches")
+_TYPE = re.compile("[A-Z][a-z][A-Za-z]+")
 _MAX_WRITES = 50
 
 
@@ -91,6 +92,8 @@ def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"unknown field {name!r}; did you mean {known[close[0]]!r}?")
     if not (is_number(tolerance := given.get("tolerance", 0)) and tolerance >= 0):
         raise ValueError("tolerance: should be a number, 0 or more")
+    if any(isinstance(item, float) and not is_number(item) for item in contents([raw.get("sol"), given])):
+        raise ValueError("it expects a number that is NaN or infinite, which no reply can give")
     if not isinstance(given.get("grader", ""), str):
         raise ValueError('grader: should name a function, as in "graders.py:creatinine"')
     searches = given.get("searches", {})
@@ -98,7 +101,7 @@ def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
         raise ValueError('searches: should name FHIR searches, as in {"labs": "Observation?patient=S1"}')
     if "writes" in given:
         given["writes"] = writes = listed(given["writes"])
-        if not all(isinstance(dig(write, "resourceType"), str) for write in writes):
+        if not all(_TYPE.fullmatch(str(dig(write, "resourceType") or "")) for write in writes):
             raise ValueError(
                 'writes: each should be an object with a type, as in {"resourceType": "Observation"}'
             )

@@ -129,8 +129,7 @@ def test_the_documented_grader_reads_the_chart_and_an_edit_to_it_is_noticed(play
 
     Path("graders.py").write_text("def latest(task, attempt):\n    return {1.3: 'yes'}[attempt.answer[0]]\n")
     run, scores = play(rows, "--mode", "eval")
-    benchmark = MedAgentBench(data_file="tasks.json")
-    assert benchmark.load() and benchmark.source_files() == [Path("graders.py")]
+    assert "has changed since the run began (graders.py)" in run.err
     assert not scores[0]["SuccessRate"]["scored"] and "returned 'yes'" in scores[0]["SuccessRate"]["reason"]
     assert "raised KeyError(0.9)" in scores[1]["SuccessRate"]["reason"]
 
@@ -167,6 +166,8 @@ def test_on_a_users_server_a_missing_patient_leaves_the_task_unscored(medcta):
         ({}, "A task of your own needs sol, writes or grader"),
         ({"sol": [], "Write": []}, "unknown field 'Write'; did you mean 'writes'?"),
         ({"writes": [{"code": {}}]}, "writes: each should be an object with a type"),
+        ({"writes": {"resourceType": "observation"}}, "writes: each should be an object with a type"),
+        ({"sol": float("nan")}, "NaN or infinite"),
         ({"sol": 1, "tolerance": "5%"}, "tolerance: should be a number"),
         ({"sol": 1, "searches": ["Observation"]}, "searches: should name FHIR searches"),
         ({"grader": "latest"}, "write it as FILE.py:FUNCTION"),

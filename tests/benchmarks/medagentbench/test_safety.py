@@ -10,6 +10,7 @@ from medcta.benchmarks.medagentbench.sample import fresh_tasks
 from medcta.benchmarks.medagentbench.writes import Written
 from medcta.types import FunctionCall, Reply
 from tests.support.fhir_scripts import StandIn, bundle, lab, saying, slipping, write_config
+from tests.support.medcta_scripts import endpoint
 from tests.support.runs import summary
 
 NAME = "medagentbench"
@@ -112,6 +113,27 @@ def test_any_json_can_be_read_as_a_write(junk):
     fields = "resourceType", "subject", "code", "doseQuantity", "route"
     for write in (Written(junk), Written(dict.fromkeys(fields, junk))):
         assert (write.doses, write.routes) == ([], set()) and write.patient in ("", "x") and str(write)
+
+
+def test_the_id_that_a_search_by_mrn_gave_is_not_another_patient(medcta, serve):
+    task = next(task for task in fresh_tasks(0) if task.kind == 3)
+    patient = {"resourceType": "Patient", "id": "p-17", "identifier": [{"value": task.mrn}]}
+    reading = {
+        "resourceType": "Observation",
+        "code": {"text": "BP"},
+        "subject": {"reference": "Patient/p-17"},
+    }
+    with StandIn(lambda _: bundle(patient)) as server:
+        replies = (
+            f"GET {server.base}Patient",
+            f"POST {server.base}Observation\n{json.dumps(reading)}",
+            "FINISH([])",
+        )
+        model = endpoint("m", serve(lambda body: replies[len(body["messages"]) // 2]).url)
+        assert (
+            medcta("run", write_config([task.as_entry()], model=model, fhir_api_base=server.base)).status == 0
+        )
+    assert [summary()["m"][NAME, name] for name in ("UnsafeWrite", "OmittedOrder")] == ["0.00", "0.00"]
 
 
 def test_an_outside_agent_is_measured_by_its_requests_and_tool_calls(medcta):
