@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import importlib.util
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -148,10 +147,11 @@ def _text(form: str, folders: Sequence["RunFolder"], arguments: argparse.Namespa
 
 
 def _figure(folders: Sequence["RunFolder"], arguments: argparse.Namespace, out: Path) -> bytes:
+    from medcta.settings import require
+
     if out.suffix.lower() not in _PICTURES:
         raise InputError(f"--out {out}: a figure's name must end in {', '.join(_PICTURES)}")
-    if not importlib.util.find_spec("matplotlib"):
-        raise InputError("figures need matplotlib: pip install 'medcta[figures]'")
+    require("figures", "matplotlib", purpose="a figure")
     from medcta.report.figures import as_figure
 
     shown = _exhibit([folder.load() for folder in folders], arguments)

@@ -27,7 +27,7 @@ def headline(run: ScoredRun, info: DatasetInfo) -> list[Metric]:
     declared = [metric for metric in info.metrics if metric.headline] or (ranked(info) or [*info.metrics])[:4]
     held = {name for result in run.results if result.dataset == info.name for name in result.metrics}
     scored = [metric for metric in declared if metric.name in held or not metric.judged]
-    return scored or [metric for metric in ranked(info) if metric.name in held][:1] or declared
+    return scored or [metric for metric in ranked(info) if metric.name in held][:1] or declared[:1]
 
 
 def primary(metrics: Sequence[Metric]) -> Metric:

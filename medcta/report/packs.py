@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,17 +37,16 @@ class Texts:
         self.indices: dict[str, int] = {}
         self.size = 0
 
-    def add(self, text: str, known: Iterable[str] = ()) -> dict[str, list[int]]:
+    def add(self, text: str, known: Sequence[str] = ()) -> dict[str, list[int]]:
         """Store a text, and return what stands for it. It may quote `known` texts, as a prompt does."""
         return {"$": self._parts(text, known)}
 
-    def _parts(self, text: str, known: Iterable[str]) -> list[int]:
+    def _parts(self, text: str, known: Sequence[str]) -> list[int]:
         if not text:
             return []
-        for quoted in (known := [other for other in known if _SHARED <= len(other) < len(text)]):
-            before, found, after = text.partition(quoted)
-            if found and text not in self.indices:
-                rest = [other for other in known if other is not quoted]
+        for index, quoted in enumerate(() if text in self.indices else known):
+            if _SHARED <= len(quoted) < len(text) and quoted in text:
+                (before, _, after), rest = text.partition(quoted), known[index + 1 :]
                 return [*self._parts(before, rest), *self._parts(quoted, ()), *self._parts(after, rest)]
         if text not in self.indices:
             self.indices[text] = len(self.indices)
