@@ -67,6 +67,8 @@ class Exhibit:
         doubted = dict.fromkeys(self.titles[e] for p in panels for e, cell in p.cells.items() if cell.doubted)
         if doubted:
             cautions[f"Caution: scores of {', '.join(doubted)} may measure a fault in the set-up."] = None
+        if any(panel.metric.kind == "difference" and not panel.metric.between for panel in panels):
+            rules.append("A drop is the clean score minus the perturbed one, paired by task.")
         return [*rules, *label_lines({title: self.labels[name] for name, title in titles.items()}), *cautions]
 
 

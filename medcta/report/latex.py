@@ -117,7 +117,9 @@ def _score(text: str, bold: bool, marks: Sequence[str]) -> str:
 
 def _stacked(title: str, width: int) -> str:
     """A long header over several lines, so that it does not widen its column."""
-    lines = [_text(line) for line in textwrap.wrap(title, width, break_long_words=False)]
+    lines = [
+        _text(line) for line in textwrap.wrap(title, width, break_long_words=False, break_on_hyphens=False)
+    ]
     return "".join(lines) if len(lines) < 2 else r"\shortstack{" + r"\\".join(lines) + "}"
 
 

@@ -40,6 +40,15 @@ def test_without_a_judge_a_missed_key_blames_no_step(medcta, serve):
     assert "does not meet the answer key" in episode.view.entries[-1].cause
 
 
+def test_a_direct_agents_wrong_answers_are_failures(medcta, serve):
+    model, judge = serve(lambda _: "Nothing abnormal."), serve(lambda _: '{"reason": "", "score": 0}')
+    flags = ["--model=openai/m", "--base-url", model.url, "--judge=openai/j", "--judge-base-url", judge.url]
+    assert (
+        medcta("run", "eval_medcta_e2e", "--data=sample", "--limit=2", "--agent=direct", *flags).status == 0
+    )
+    assert [episode.view.failure for episode in episodes("m", "medcta_e2e")] == ["wrong answer"] * 2
+
+
 def test_every_lost_step_is_marked_and_the_reference_never_diverges(medcta, reference_data):
     flags = ["--model=baseline/reference", "--tool-server=replay", "--limit=40", "--set=baselines=False"]
     assert medcta("run", "eval_medcta_bench", "--data", reference_data / "medcta_dataset", *flags).status == 0
