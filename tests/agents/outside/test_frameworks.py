@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.benchmarks.medrbench import scripted
+from tests.support.forking import preloaded
 from tests.support.medcta_scripts import endpoint, save_tasks, small_tasks
 from tests.support.runs import ROOT, result, summary
 from tests.support.tool_calling_models import (
@@ -20,6 +21,11 @@ PYTHON = (
     os.environ.get("MEDCTA_FRAMEWORKS_PYTHON") and Path(os.environ["MEDCTA_FRAMEWORKS_PYTHON"]).absolute()
 )
 EXAMPLES = [ROOT / f"examples/{name}_agent.py" for name in ("openai_agents", "pydantic_ai", "smolagents")]
+IMPORTED_LATE = {
+    "openai_agents_agent": ["openai.resources"],
+    "pydantic_ai_agent": ["openai.resources", "pydantic_ai.models.openai", "pydantic_ai.providers.openai"],
+    "smolagents_agent": ["openai.resources"],
+}
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 needs_frameworks = pytest.mark.skipif(
     not PYTHON, reason="MEDCTA_FRAMEWORKS_PYTHON is not set, as scripts/test.sh sets it"
@@ -27,8 +33,8 @@ needs_frameworks = pytest.mark.skipif(
 MEDRBENCH = dict(type="medcta.benchmarks.medrbench.MedRBench", path="sample", search="off", limit=1)
 
 
-def run(medcta, example, model, **variables):
-    variables["models"] = [model | {"agent": {"command": [str(PYTHON), str(example)]}}]
+def run(medcta, command, model, **variables):
+    variables["models"] = [model | {"agent": {"command": command}}]
     Path("config.py").write_text("".join(f"{name} = {value!r}\n" for name, value in variables.items()))
     finished = medcta("run", "config.py")
     assert finished.status == 0, finished.err
@@ -67,7 +73,8 @@ def test_an_example_plays_all_three_benchmarks(medcta, serve, example):
         ),
         dict(MEDRBENCH, abbr="dialogue", mode="free_turn"),
     ]
-    run(medcta, example, endpoint("m", model.url), judge=endpoint("j", judge.url), datasets=datasets)
+    with preloaded(PYTHON, example, *IMPORTED_LATE[example.stem]) as command:
+        run(medcta, command, endpoint("m", model.url), judge=endpoint("j", judge.url), datasets=datasets)
 
     scores = summary()["m"]
     assert (scores["ehr", "SuccessRate_corrected"], len(result("m", "ehr")["slices"]["kind"])) == (
@@ -92,7 +99,12 @@ def test_an_example_runs_with_a_real_local_model(medcta):
     local = dict(
         type="medcta.llms.Local", abbr="m", path="HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=20
     )
-    run(medcta, EXAMPLES[1], local, datasets=[dict(MEDRBENCH, abbr="oracle", mode="oracle")])
+    run(
+        medcta,
+        [str(PYTHON), str(EXAMPLES[1])],
+        local,
+        datasets=[dict(MEDRBENCH, abbr="oracle", mode="oracle")],
+    )
     played = result("m", "oracle")
     assert played["usage"]["model"]["output_tokens"] > 0
     assert played["episodes"][0]["view"]["answer"]
