@@ -26,6 +26,7 @@ _JOINED = ("question", "context", "images")
 _ALSO_KNOWN_AS = {"images": "image"}
 _FEW, _MOST, _ROWS_EACH, _LONGEST_VALUE = 10, 100, 5, 100
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|#+)|nan|NaN")
+_SERIAL_DATE = re.compile(r"[1-5]\d{4}")  # days since 1900, so the years 1927 to 2064
 
 
 class Question(Task):
@@ -157,6 +158,11 @@ def _question(name: str, cells: Mapping[str, Mapping[str, str]], root: Path, spe
         raise ValueError("the question is empty")
     if errors := [cell for cell in (question, context, answer) if _SPREADSHEET_ERROR.fullmatch(cell)]:
         raise ValueError(f"holds the spreadsheet error {errors[0]}")
+    if not low and _SERIAL_DATE.fullmatch(answer) and _asks_for_date(question):
+        raise ValueError(
+            f"asks for a date, and its answer {answer} looks like a spreadsheet's number for one. "
+            "Format the cell as a date or, if it is a number, give the limits `low` and `high`"
+        )
     key = read_key(answer, low, high, options_in(question), spelling)
     criteria = read_rubric(rubric)
     if not (answer or key or criteria):
@@ -176,6 +182,12 @@ def _question(name: str, cells: Mapping[str, Mapping[str, str]], root: Path, spe
         date_order=spelling.date_order or "MDY",
         root=root.absolute(),
     )
+
+
+def _asks_for_date(question: str) -> bool:
+    sentences = re.split(r"(?<=[.?])\s+", question)
+    asking = [sentence for sentence in sentences if sentence.endswith("?")] or sentences[-1:]
+    return any(re.search(r"(?i)^when\b|\b(?:date|EDD|(?:what|which) day)\b", line) for line in asking)
 
 
 def _joined(cells: Mapping[str, str], plain_first: bool = False) -> str:

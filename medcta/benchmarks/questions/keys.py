@@ -11,7 +11,7 @@ from pydantic import Field
 
 from medcta.benchmarks.questions import values
 from medcta.benchmarks.questions.replies import stated
-from medcta.benchmarks.questions.units import UNIT, convert
+from medcta.benchmarks.questions.units import UNIT, convert, measures
 from medcta.benchmarks.questions.values import DateOrder, Kind, Value
 from medcta.types import Record
 
@@ -51,7 +51,9 @@ class Key(Record):
             relevant = self.kind == "N/A" or value.kind in (self.kind, "N/A")
             if relevant and not (given and _restates(value, given[0])):
                 given.append(value)
-        return given
+        # In "500 mg every 8 hours", only the dose can be the answer to a question about a dose.
+        alike = [value for value in given if measures(value.unit) in (None, measures(self.unit))]
+        return alike if self.unit and any(value.unit for value in alike) else given
 
     def accepts(self, value: Value, tolerance: float) -> bool:
         low, high = self.limits(tolerance)

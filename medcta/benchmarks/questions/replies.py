@@ -52,6 +52,9 @@ _LIST = re.compile(
     rf"(?i)[){STRESS} ]*(?:[-,;/&|]|to|and|, and|\n\s*(?:[-*•]|\d\d?[.)])?|(?= ))[\s({STRESS}]*"
     r"|[^.]{0,20}\b(?:if|for|when|in)\b[^.]{0,60}(?:[,;\n]|\band)[-\s]*(?=\Z)"
 )
+_DESCRIBED = re.compile(rf"(?i) (?!(?:{_DOUBT}|if|for|when|in|and|with|using|depending)\b)[a-z]{{2}}")
+_CAVEAT = re.compile(r"(?i)\n\n(?=[^\n]*\bif\b)(?!\W*(?:or|alternatively)\b)")
+"""A later paragraph that says what the answer would be if the case were different."""
 _NUMBERING = re.compile(rf"(?im)^[ #{STRESS}]*(?:step )?\d\d?(?:[.)]|(?<=step \d):) (?=[^\n]*\w)")
 _NEAR = 120
 
@@ -71,6 +74,8 @@ def stated(text: str, found: Iterable[Value], labelled: bool) -> list[Value]:
     values = _candidates(text, found)
     if not values:
         return []
+    if labelled and (caveat := _CAVEAT.search(text, values[0].end)):
+        values = [value for value in values if value.start < caveat.end()]
     chosen = _chosen(text, values, labelled)
     first, last = values.index(chosen[0]), values.index(chosen[-1])
     while first and _linked(text, values[first - 1], values[first]):
@@ -142,9 +147,18 @@ def _linked(text: str, first: Value, second: Value) -> bool:
         return not _in_brackets(text, second) or bool(re.search(rf"(?i)\((?:{_DOUBT})\b", between))
     if "(" in between and second.kind != "choice":
         return between.strip(f" {STRESS}") == "(" and text.startswith(" if ", second.end)
+    if between in (", ", "; ") and _is_remark(text, first, second):
+        return False
     begins_prose = between.endswith("\n") and re.match(" [A-Za-z]", text[second.end : second.end + 2])
     explains = "\n" in between and (begins_prose or _WORKING.match(text, second.end) or "\n\n" in between)
     return not explains and bool(_LIST.fullmatch(between))
+
+
+def _is_remark(text: str, first: Value, second: Value) -> bool:
+    """Whether the second value describes something else than the first, as in "5, 7.2% risk"."""
+    is_risk = second.unit == "%" and not first.unit
+    differs = first.kind != second.kind or is_risk or convert(1, first.unit, second.unit) is None
+    return differs and bool(_DESCRIBED.match(text, second.end))
 
 
 def _in_brackets(text: str, value: Value) -> bool:

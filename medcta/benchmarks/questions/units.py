@@ -43,6 +43,7 @@ _SCALES: dict[str, dict[str, float]] = {
     "celsius": {"°c": 1},
     "fahrenheit": {"°f": 1},
     "score": {"point pt": 1},
+    "frequency": {"time": 1},
 }
 _UNITS = {
     name: (dimension, scale)
@@ -56,12 +57,24 @@ UNIT = rf"(?i:{_NAME}(?:(?: ?/ ?| per )(?:1\.73 ?)?{_NAME}){{0,3}})"
 
 
 def convert(amount: float, unit: str, into: str) -> float | None:
-    """None if they measure different things. A unit, or a last part of one, that is missing is implied."""
-    for position, (given, wanted) in enumerate(zip(_parts(unit), _parts(into), strict=False)):
+    """None if they measure different things.
+
+    A missing unit is implied, and so is a missing end of one, as the "/day" of mg/day. A dose for each
+    kilogram or square metre is never the whole dose, so mg/kg is not mg.
+    """
+    shorter, longer = sorted(parts := (_parts(unit), _parts(into)), key=len)
+    if len(shorter) == 1 < len(longer) and longer[1][0] in ("mass", "area"):
+        return None
+    for position, (given, wanted) in enumerate(zip(*parts, strict=False)):
         if given[0] != wanted[0]:
             return None
         amount *= wanted[1] / given[1] if position else given[1] / wanted[1]
     return amount
+
+
+def measures(unit: str) -> str | None:
+    """What the unit's first part measures, such as "mass" for mg/kg. None if there is no unit."""
+    return next((dimension for dimension, _ in _parts(unit)), None)
 
 
 def _parts(unit: str) -> list[tuple[str, float]]:

@@ -125,7 +125,7 @@ _NUMBER = re.compile(
     # Digits that belong to a name, as in CURB-65, CHA2DS2 or 87-year-old, are no number.
     r"(?<![\w^])(?<!\d[.,])(?<![A-Za-z]-)(?P<sign>(?<![\w)%])[-+]|(?i:minus |negative ))?"
     rf"(?>(?P<grouped>{_GROUPED}(?:\.\d+)?)|(?P<plain>\d{{1,30}}(?:[.,]\d{{1,30}})?|(?<!\.)\.\d{{1,30}}))"
-    r"(?:(?:[eE]| x 10\^)(?P<power>[-+]?\d\d?)(?![\d/])| x 10\^\d+/\w+)?"
+    r"(?:(?:[eE]| x 10\^)(?P<power>[-+]?\d\d?)(?![\d/])| x 10\^\d+/\w+|(?P<million> million))?"
     r"(?:(?: ?/ ?| out of )(?P<whole>\d{1,9})(?![.,]?\d))?"
     rf"(?: ?(?P<unit>{UNIT})|(?<=\.\d)|(?<=\.\d\d)|(?!\w|-(?!point)[A-Za-z]))"
 )
@@ -139,7 +139,7 @@ def numbers(text: str, *, fractions: bool = False) -> Iterator[Value]:
         yield Value("number", *match.span(), 7 * weeks + days, "days")
     for match in _NUMBER.finditer(text):
         digits = re.sub("[,' ]", "", match["grouped"] or "") or match["plain"].replace(",", ".")
-        amount = float(f"{digits}e{match['power'] or 0}")
+        amount = float(f"{digits}e{6 if match['million'] else match['power'] or 0}")
         if whole := int(match["whole"] or 0):
             amount /= whole if (fractions and amount.is_integer()) or amount > whole else 1
         sign = -1 if match["sign"] and match["sign"] != "+" else 1

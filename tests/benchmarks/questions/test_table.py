@@ -88,6 +88,10 @@ def test_every_form_of_a_table_gives_the_same_tasks():
             "line 2: the date 03/04/2024 could have its day or its month first",
         ),
         ("question,answer\nq,31/02/2024", "line 2: there is no such date as 31/02/2024"),
+        (
+            "question,answer\nWhat is the due date?,45355",
+            "its answer 45355 looks like a spreadsheet's number",
+        ),
         ("question;answer\nq;1,234", "line 2: the number 1,234 could have three decimals or be in the"),
         ("question,answer,low,high\nq,5,6,7", "line 2: the answer 5 is outside its limits, 6 to 7"),
         ("question,answer,low,high\nq,5,6,4", "the low limit 6 is above the high limit 4"),
