@@ -56,7 +56,8 @@ class Transcripts:
     ) -> list[Conversation]:
         """An episode's conversations. `consulted`, from its result, adds those of the judges."""
         journal, texts, places = self._own(model, dataset)
-        records = [texts.restore(journal.at(place)) for place in places.get(key, ())]
+        read: dict[str, str] = {}  # each request repeats the texts of the one before
+        records = [texts.restore(journal.at(place), read) for place in places.get(key, ())]
         asked = [(MODEL if r["by"] == SCRIPT else r["by"], r) for r in records if r["kind"] == "reply"]
         # A tool's model is shared by all episodes. Its reply is the text of the tool's result.
         results = (
