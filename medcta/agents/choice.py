@@ -14,7 +14,7 @@ _BY_NAME = {
     "react": "medcta.agents.ReAct",
     "functions": "medcta.agents.FunctionCalling",
     "direct": "medcta.agents.Direct",
-    "lagent": "medcta.agents.Lagent",
+    "lagent": "medcta.compat.agents.lagent.Lagent",
 }
 _ADAPT_ORIGINAL = "medcta.compat.agents.original.adapt_entry"
 
