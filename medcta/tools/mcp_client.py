@@ -57,6 +57,12 @@ class McpServer(Settings):
     def model_post_init(self, _: Any) -> None:
         if (self.url is None) == (self.command is None):
             raise ValueError("an MCP server needs either a url or a command")
+        if self.key_env and self.command:
+            raise ValueError("key_env is for a url; to pass a key to a command, list it in keep_env")
+
+    @property
+    def token(self) -> str:
+        return os.environ.get(self.key_env, "").strip() if self.key_env else ""
 
     @property
     def address(self) -> str:
@@ -109,12 +115,20 @@ class _Connection:
         from mcp.client.streamable_http import streamable_http_client
 
         server = self._server
+
+        async def note_refusal(response: httpx2.Response) -> None:
+            """The library's own error does not give the status."""
+            if response.status_code in (401, 403):
+                advice = (
+                    f"check {server.key_env}" if server.key_env else "name its token's variable as key_env"
+                )
+                print(f"it refuses us with HTTP {response.status_code}; {advice}", file=log)
+
         async with contextlib.AsyncExitStack() as stack:
             if server.url:
                 http = httpx2.AsyncClient(
-                    headers={"Authorization": f"Bearer {os.environ[server.key_env]}"}
-                    if server.key_env
-                    else {},
+                    headers={"Authorization": f"Bearer {server.token}"} if server.token else {},
+                    event_hooks={"response": [note_refusal]},
                     timeout=httpx2.Timeout(None, connect=10),
                     trust_env=urlsplit(server.url).hostname not in ("127.0.0.1", "localhost", "::1"),
                 )
@@ -211,9 +225,9 @@ def _spec(name: str, tool: "mcp.Tool") -> ToolSpec:
 async def connect_mcp(server: McpServer, caller: Caller) -> AsyncIterator[McpTools]:
     """Raises `InputError` unless the server answers. One that was started here is stopped at the end."""
     if server.key_env:
-        if not os.environ.get(server.key_env):
+        if not server.token:
             raise InputError(f"{caller.name}: the variable {server.key_env} is not set")
-        hide_secrets({"key": os.environ[server.key_env]})
+        hide_secrets({"key": server.token})
     connection = _Connection(server)
 
     async def list_tools() -> tuple[list["mcp.Tool"], str]:

@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import PIL.Image
 import pytest
 import requests
+from aiohttp import test_utils, web
 from mcp import Client
 from pydantic import BaseModel, Field
 
@@ -19,9 +20,11 @@ from medcta.errors import InputError, ToolError, Unscored
 from medcta.llms.client import Endpoints
 from medcta.tools.functions import function_spec
 from medcta.tools.mcp_client import McpServer, connect_mcp
+from medcta.tools.mcp_server import answer_mcp
+from medcta.types import Observation
 from tests.support.medcta_scripts import reference_model, write_config
 from tests.support.runs import result
-from tests.support.toy_episode import processes_with
+from tests.support.toy_episode import LOOKUP, processes_with
 from tests.tools.support import call, command, saved, served, two_halves
 from tests.tools.test_runs import config, make_tasks, observations
 
@@ -127,6 +130,32 @@ def test_by_url_an_image_is_sent_and_an_outage_is_not_the_agents(quick_retries):
         with pytest.raises(InputError, match="cannot be reached"):
             async with connected(f"{url}/mcp"):
                 pass
+
+    asyncio.run(calls())
+
+
+def test_a_bearer_token_is_sent_and_hidden_and_a_refusal_says_what_to_set(monkeypatch, quick_retries):
+    monkeypatch.setenv("RIGHT", "the-pharmacy-token\n")
+    monkeypatch.setenv("WRONG", "some-other-token")
+
+    async def echo(name, arguments):
+        return Observation(text="You sent the-pharmacy-token")
+
+    async def guarded(request):
+        if request.headers.get("Authorization") != "Bearer the-pharmacy-token":
+            return web.json_response({"error": "invalid_token"}, status=401)
+        return await answer_mcp(request, [LOOKUP], echo)
+
+    async def calls():
+        (app := web.Application()).router.add_route("*", "/mcp", guarded)
+        async with test_utils.TestServer(app) as server:
+            url = str(server.make_url("/mcp"))
+            async with connected(dict(url=url, key_env="RIGHT")) as tools:
+                assert await tools.call("lookup", {"codes": []}) == "You sent [hidden]"
+            for key_env, advice in (("WRONG", "check WRONG"), (None, "name its token's variable as key_env")):
+                with pytest.raises(InputError, match=f"HTTP 401; {advice}"):
+                    async with connected(dict(url=url, key_env=key_env)):
+                        pass
 
     asyncio.run(calls())
 

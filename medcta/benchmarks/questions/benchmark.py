@@ -104,7 +104,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
                 check_images(task)
         if not judges and (ungraded := [task.id for task in tasks if not task.answer]):
             log.warning(
-                "%s: %d rows, such as task %s, have only a rubric, and stay unscored without --judge",
+                "%s: rows with only a rubric stay unscored without --judge (%d in all, such as task %s)",
                 *(self.abbr, len(ungraded), ungraded[0]),
             )
 
