@@ -152,7 +152,8 @@ def _python(_: str, rest: str) -> Found:
         with warnings.catch_warnings(action="ignore"):  # of backslashes that escape nothing
             lines: list[Any] = ast.parse(source).body
         for line in lines:
-            for call in line.value.elts if isinstance(line.value, ast.List) else [line.value]:
+            written: list[Any] = line.value.elts if isinstance(line.value, ast.List) else [line.value]
+            for call in written:
                 if call.args:
                     return
                 arguments = {word.arg: _literal(word.value) for word in call.keywords}

@@ -213,7 +213,7 @@ def _read_reply(answer: dict[str, Any], notes: tuple[str, ...]) -> Reply:
     )
     return Reply(
         content="".join(part.get("text", "") for part in parts if not part.get("thought")),
-        reasoning="\n".join(part.get("text", "") for part in parts if part.get("thought")),
+        reasoning="".join(part.get("text", "") for part in parts if part.get("thought")),
         calls=calls,
         finish=finish,
         # Signatures have to come back with a call's result, and are needed nowhere else.

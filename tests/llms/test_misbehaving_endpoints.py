@@ -291,3 +291,19 @@ def test_debug_changes_no_result(medcta, serve, right):
     assert "Action: OCR" in medcta("run", "config.py", "--debug").err
     assert summary() == summary("quiet")
     assert json.loads(Path(newest_run(), "run.json").read_text())["format_version"] == 2
+
+
+def test_a_call_that_ollama_cannot_parse_stays_in_the_denominator(medcta, serve, tasks, right):
+    unparsed = "error parsing tool call: raw='{\"image\": ', err=unexpected end of JSON input"
+    server = serve(lambda body: failure(500, unparsed) if "chart 0" in str(body) else right(body))
+    assert medcta("run", write_config(server.url, (E2E,))).status == 0
+    assert (score("AnsAcc", E2E), score("coverage", E2E)) == ("66.67", "3/3")
+
+
+def test_a_missing_tool_parser_and_the_served_model_are_named_early_and_with_the_scores(medcta, serve, tasks):
+    call = '<tool_call>{"name": "Calculator", "arguments": {"expression": "1"}}</tool_call>'
+    done = medcta(
+        "run", write_config(serve(lambda _: completion(call) | {"model": "other-7b"}).url, agent="functions")
+    )
+    for said in (done.err, done.out):
+        assert "--tool-call-parser" in said and "other-7b" in said
