@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from medcta.agents.contract import EMPTY_REPLY, Turn
 from medcta.agents.functions import for_history, result_text
-from medcta.agents.loop import Act
+from medcta.agents.loop import Act, turns_used
 from medcta.agents.moves import calls_of
 from medcta.agents.prompted import with_closing
 from medcta.environments import Environment
@@ -47,7 +47,7 @@ class TextProtocol(ABC):
     async def ask(self, llm: LLM, environment: Environment, history: Sequence[Turn], last: bool) -> Turn:
         if history:
             self._messages += self.exchange(
-                history[-1].reply or Reply(), self.tell(history[-1], len(history))
+                history[-1].reply or Reply(), self.tell(history[-1], turns_used(history))
             )
         else:
             self._messages = list(self.opening(environment))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from medcta.agents.contract import Turn
-from medcta.environments import Environment
+from medcta.environments import PASSING_ERROR, Environment
 from medcta.parallel import together
 from medcta.types import LLM, FunctionCall, Observation
 
@@ -33,6 +33,11 @@ class Actor(Protocol):
     def read(self, turn: Turn, last: bool) -> Act: ...
 
 
+def turns_used(turns: Sequence[Turn]) -> int:
+    """A turn that met a passing error is given back, so that trying again costs an agent nothing."""
+    return sum(PASSING_ERROR not in turn.observations for turn in turns)
+
+
 async def take_turns(actor: Actor, environment: Environment, llm: LLM) -> list[Turn]:
     """Ask the model, carry out its reply, and repeat until the episode ends or the turns run out."""
 
@@ -40,11 +45,12 @@ async def take_turns(actor: Actor, environment: Environment, llm: LLM) -> list[T
         return call if isinstance(call, Observation) else await environment.call(call)
 
     turns: list[Turn] = []
-    for turns_left in reversed(range(actor.max_turn)):
-        turn = await actor.ask(llm, environment, turns, not turns_left)
+    while (used := turns_used(turns)) < actor.max_turn:
+        last = used == actor.max_turn - 1
+        turn = await actor.ask(llm, environment, turns, last)
         if turn.reply and turn.reply.finish in UNSERVED:
             return [*turns, turn]
-        act = actor.read(turn, not turns_left)
+        act = actor.read(turn, last)
         seen = await together(map(carry_out, act.calls))
         heard = None if act.speech is None else await environment.say(act.speech)
         turns.append(turn.model_copy(update={"observations": (*seen, heard) if heard else tuple(seen)}))

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _Several = BeforeValidator(listed)
 _Path = Annotated[str | None, BeforeValidator(lambda given: None if given is None else os.fspath(given))]
+_TOP_LEVEL = ("work_dir", "repeats", "budget", "perturb")
 _SLURM_KEYS = ("partition", "quotatype", "qos", "retry")
 
 
@@ -64,6 +65,7 @@ class Keywords(Settings):
     sample: PositiveInt | None = None
     limit: PositiveInt | None = None
     repeats: PositiveInt | None = None
+    perturb: Annotated[list[str] | None, _Several] = None
 
     slurm: bool = False
     partition: str | None = None
@@ -118,9 +120,7 @@ def _flags(config: str | Mapping[str, Any], words: Keywords, dataset_keys: dict[
     top_level = {key: value for key, value in words.set if "." not in key}
     for key in top_level.keys() & ENTRIES.keys() - {"judge", "models", "datasets"}:
         raise InputError(f"--set {key}: name one of its keys, as in {key}.KEY=VALUE")
-    top_level |= {
-        n: getattr(words, n) for n in ("work_dir", "repeats", "budget") if getattr(words, n) is not None
-    }
+    top_level |= {name: value for name in _TOP_LEVEL if (value := getattr(words, name)) is not None}
     if top_level.get("budget") == math.inf:
         top_level["budget"] = None
     overrides = [(key, value) for key, value in words.set if "." in key]

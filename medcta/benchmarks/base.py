@@ -62,6 +62,11 @@ class Benchmark(Settings, Generic[T, E]):
 
     # What the engine asks before it starts.
 
+    @property
+    def twin_of(self) -> str | None:
+        """On a perturbed dataset, the name of the clean one."""
+        return None
+
     def select(self, tasks: Sequence[T]) -> Sequence[T]:
         """The loaded tasks to use. With none, the dataset is left out of the run."""
         return tasks

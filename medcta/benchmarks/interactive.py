@@ -3,11 +3,11 @@
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
-from pydantic import BeforeValidator, Field, PrivateAttr
+from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, model_validator
 
 from medcta.agents import FunctionCalling, ReAct, Turn
 from medcta.agents.chat import NativeCalls
@@ -19,16 +19,21 @@ from medcta.agents.problems import solve
 from medcta.benchmarks.base import Benchmark
 from medcta.benchmarks.episodes import InteractiveEpisode, Played, Transcript, view_transcript, with_ending
 from medcta.benchmarks.player import Player, Services
-from medcta.environments import Environment
+from medcta.environments import Environment, Particulars
+from medcta.environments.perturbations import MAX_OUTAGES, PERTURBATIONS, Encounter, Perturbation
 from medcta.environments.wrappers import Recorder, Wrapping
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts
-from medcta.settings import build, naming
-from medcta.types import Episode, EpisodeView, Score, Task
+from medcta.settings import Name, build, naming, refuse_unknown
+from medcta.types import Entry, Episode, EpisodeView, Score, Task
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Task)
 E = TypeVar("E", bound=InteractiveEpisode)
+_ENCOUNTER = "perturbation"
+"""The key of an episode's `wrapped` that holds its `Encounter`."""
+_PARALLEL_SECONDS = 0.2
+"""An outside agent's calls that arrive within this time count as made together."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,13 @@ class Interactive(Benchmark[T, E]):
     """For the models that name none of their own. By default, the text protocol or else native calls."""
     wrappers: tuple[Annotated[Any, BeforeValidator(_build_wrapping)], ...] = ()
     """Each wraps every episode's environment, the first innermost."""
+    perturbation: str | None = None
+    """Set on the twins that `--perturb` adds."""
 
     episode_type: ClassVar[type[Episode]] = Transcript
     play_only: ClassVar[frozenset[str]] = frozenset({"agent"})
+    particulars: ClassVar[type[Particulars[Any]]] = Particulars
+    """What the perturbations need to know of this benchmark."""
     _session: Session | None = PrivateAttr(default=None)
 
     # What a benchmark supplies.
@@ -100,16 +109,64 @@ class Interactive(Benchmark[T, E]):
             return view_transcript(episode)
         return super().view_episode(task, episode, scores)
 
+    def cannot_perturb(self, name: str) -> str | None:
+        """Why this perturbation makes no sense with these settings. The dataset then gets no such twin."""
+        return None
+
+    # Its perturbed twins.
+
+    @model_validator(mode="after")
+    def _check_perturbation(self) -> Self:
+        if name := self.perturbation:
+            refuse_unknown([name], PERTURBATIONS, "perturbation")
+            if not self.abbr.endswith(f"+{name}"):
+                raise ValueError(f"perturbation: write perturb=[{name!r}] at the top of the config instead")
+            if reason := self.cannot_perturb(name):
+                raise ValueError(f"perturbation: {reason}")
+        return self
+
+    @property
+    def twin_of(self) -> str | None:
+        return self.abbr.removesuffix(f"+{self.perturbation}") if self.perturbation else None
+
+    def twin(self, name: str) -> Self:
+        abbr = TypeAdapter(Name).validate_python(f"{self.abbr}+{name}")
+        return self.model_copy(update={"abbr": abbr, "perturbation": name})
+
+    def unreached(self, tasks: Sequence[T], model: ModelSpec) -> str | None:
+        """On a twin, why its perturbation would change nothing for this model."""
+        agent = self.agent_of(model)
+        if self.perturbation and getattr(agent, "brings_tools", False):
+            return "its agent runs tools of its own"
+        if self.perturbation == "missing":
+            withheld = any(self.particulars(task).can_withhold() for task in tasks)
+            return None if withheld else "none of the tasks has evidence that can be withheld"
+        if self.perturbation and not getattr(agent, "uses_tools", True):
+            return "its agent calls no tools"
+        return None
+
+    def perturbed_scores(self, task: T, episode: E) -> dict[str, Score]:
+        """On a twin, its own measure, unless the episode never met the perturbation."""
+        if not self.perturbation or not (met := Encounter(**episode.wrapped.get(_ENCOUNTER, {}))).exposed:
+            return {}
+        kind = PERTURBATIONS[self.perturbation]
+        return {kind.metric.name: kind.score(self.particulars(task), met)}
+
     # How the engine plays it.
 
     async def play(self, task: T, player: Player) -> E:
-        own = await (self._session.environment if self._session else self.environment)(task, player)
+        agent, particulars = self.agent_in(player), self.particulars(task)
+        shown = particulars.without_evidence() if self._withholds(task) else task
+        own = await (self._session.environment if self._session else self.environment)(shown, player)
         environment, wrappers = own, []
         for wrapping in self.wrappers:
             wrappers.append(environment := wrapping.wrap(environment, task))
-        recorder, agent = Recorder(environment), self.agent_in(player)
+        if self.perturbation:
+            pause = _PARALLEL_SECONDS if isinstance(agent, OutsideAgent) else 0
+            environment = PERTURBATIONS[self.perturbation](environment, particulars, pause)
+        recorder = Recorder(environment)
         if isinstance(agent, OutsideAgent):
-            ending = await agent.run(recorder, player)
+            ending = await agent.run(recorder, player, self.spare_turns)
             if ending.answer is not None:
                 await recorder.say(ending.answer)
             played = Played(recorder.actions, ending=ending)
@@ -117,6 +174,8 @@ class Interactive(Benchmark[T, E]):
             turns = await self._take_turns(agent, task, own, recorder, player)
             played = Played(recorder.actions, turns)
         notes = {name: note for wrapper in wrappers for name, note in wrapper.notes.items()}
+        if isinstance(environment, Perturbation):
+            notes[_ENCOUNTER] = environment.met.model_dump(exclude_defaults=True)
         episode = await self.episode(task, own, played)
         return episode.model_copy(update={"ending": played.ending, "wrapped": notes})
 
@@ -137,10 +196,20 @@ class Interactive(Benchmark[T, E]):
 
     def requests(self, task: T, model: ModelSpec) -> tuple[int, int]:
         agent = self.agent_of(model)
-        return 1, agent.max_turn if isinstance(agent, OutsideAgent) else self.turn_limit()
+        return 1, self.spare_turns + (
+            agent.max_turn if isinstance(agent, OutsideAgent) else self.turn_limit()
+        )
 
     def view_episode(self, task: T, episode: E, scores: Mapping[str, Score]) -> EpisodeView:
-        return with_ending(self.view(task, episode, scores), episode)
+        view = with_ending(self.view(task, episode, scores), episode)
+        met = self.perturbed_scores(task, episode).items()
+        entries = (Entry(label=name, text=score.reason, ok=not score.value) for name, score in met)
+        return view.model_copy(update={"entries": (*view.entries, *entries)})
+
+    @property
+    def spare_turns(self) -> int:
+        """The most turns that are given back in one episode, because their calls were made to fail."""
+        return MAX_OUTAGES if self.perturbation == "flaky" else 0
 
     def agent_of(self, model: ModelSpec) -> Any:
         """None for a baseline, which acts in the benchmark's default way."""
@@ -152,6 +221,9 @@ class Interactive(Benchmark[T, E]):
     @property
     def _has_text_protocol(self) -> bool:
         return type(self).text_protocol is not Interactive.text_protocol
+
+    def _withholds(self, task: T) -> bool:
+        return self.perturbation == "missing" and self.particulars(task).can_withhold()
 
     def _check_agent(self, agent: Any, model: ModelSpec) -> None:
         if way_of(agent) == TEXT and not self._has_text_protocol:
@@ -179,15 +251,23 @@ class ToolUse(Interactive[T, E]):
     """For the models that name none of their own."""
 
     def requests(self, task: T, model: ModelSpec) -> tuple[int, int]:
-        return 1, max_turn(self.agent_of(model) or SCRIPT_READER)
+        return 1, self.spare_turns + max_turn(self.agent_of(model) or SCRIPT_READER)
 
     def _check_agent(self, agent: Any, model: ModelSpec) -> None:
-        pass
+        if self.spare_turns and hasattr(agent, "solve"):
+            log.warning(
+                "%s on %s: its agent counts its own turns, so a failed call uses one up",
+                model.abbr,
+                self.abbr,
+            )
 
     async def _take_turns(
         self, agent: Any, task: T, own: Any, environment: Environment, player: Player
     ) -> list[Turn]:
-        return await solve(agent or SCRIPT_READER, own.problem, environment, player)
+        problem = (
+            replace(own.problem, images=tuple, load_images=None) if self._withholds(task) else own.problem
+        )
+        return await solve(agent or SCRIPT_READER, problem, environment, player)
 
 
 SCRIPT_READER = ReAct(max_turn=200)

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from medcta.benchmarks import Benchmark
+from medcta.benchmarks import Benchmark, Interactive
 from medcta.config import stored
 from medcta.config.flags import Flags
 from medcta.config.load import Source, load_config, read_source
 from medcta.config.schema import RunConfig
+from medcta.config.twins import meaningful, with_twins
 from medcta.errors import InputError
 from medcta.files import digest, read_bytes
 from medcta.llms.scripted import Recorded
@@ -31,7 +32,9 @@ def load_plan(
     """What the command names, and beside it everything else that `run` holds, which is only scored."""
     source = source or read_source(flags)
     run = source.run or run
-    config = load_config(flags, source, run, plays=plays)
+    config = with_twins(load_config(flags, source, run, plays=plays))
+    if config.perturb and flags.episodes_from:
+        raise InputError("recorded replies cannot be perturbed, so leave out --perturb")
     if flags.models and flags.episodes_from:
         raise InputError("recorded replies are scored in place of models, so leave out --model")
     if not config.models and not flags.episodes_from and not (run and run.manifest.pairs):
@@ -55,11 +58,14 @@ def load_plan(
     if run and "repeats" not in flags.top_level:
         repeats = max(repeats if plays else 1, run.manifest.config.get("repeats", 1))
     if flags.episodes_from:
-        pairs = _recorded_pairs(Path(flags.episodes_from).expanduser(), named)
+        pairs = _recorded_pairs(
+            Path(flags.episodes_from).expanduser(), [d for d in named if not d.perturbation]
+        )
     else:
         wanted = None if config.only_pairs is None else set(config.only_pairs)
         pairs = [Pair(model, dataset, repeats) for model in config.models for dataset in named]
         pairs = [pair for pair in pairs if wanted is None or pair.names in wanted]
+        pairs = meaningful(pairs, config.perturb) if plays else pairs
     if run:
         pairs = _with_held(pairs, [*named, *others], run, repeats, plays=plays)
     return Plan(
@@ -82,8 +88,8 @@ def _playable(config: RunConfig) -> list[Benchmark[Any, Any]]:
     reasons = {b.abbr: reason for b in config.datasets if (reason := b.lacks(config.judge))}
     if len(reasons) == len(config.datasets):
         raise InputError("; ".join(f"{name} cannot be run: {reason}" for name, reason in reasons.items()))
-    for name, reason in reasons.items():
-        log.warning("%s is left out: %s", name, reason)
+    for name in (b.abbr for b in config.datasets if b.abbr in reasons and not b.twin_of):
+        log.warning("%s is left out: %s", name, reasons[name])
     return [benchmark for benchmark in config.datasets if benchmark.abbr not in reasons]
 
 
@@ -91,6 +97,8 @@ def _played(config: RunConfig, datasets: list[Dataset], run: RunFolder) -> list[
     """For scoring: refuse a model or dataset that the run does not hold, unless it had to be left out."""
     held = run.manifest.identities
     datasets = [d for d in datasets if f"dataset {d.name}" in held or not d.benchmark.lacks(())] or datasets
+    used = {d.perturbation for d in datasets if d.perturbation and f"dataset {d.name}" in held}
+    datasets = [d for d in datasets if f"dataset {d.name}" in held or d.perturbation not in used]
     for name in [*(f"model {m.abbr}" for m in config.models), *(f"dataset {d.name}" for d in datasets)]:
         if name not in held:
             raise InputError(
@@ -101,11 +109,16 @@ def _played(config: RunConfig, datasets: list[Dataset], run: RunFolder) -> list[
 
 def _other_datasets(run: RunFolder, named: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
     """The run's datasets that the command does not name, and the names of those that cannot be read now."""
-    found, unreadable = [], []
+    found, unreadable, by_name = [], [], {dataset.name: dataset.benchmark for dataset in named}
     for name in run.manifest.names("dataset"):
-        if name not in {dataset.name for dataset in named}:
+        if name not in by_name:
+            perturbation = (run.manifest.entry("datasets", name) or {}).get("perturbation")
+            clean = by_name.get(name.removesuffix(f"+{perturbation}"))
             try:
-                dataset = Dataset.load(stored.saved_benchmark(run, name))
+                if perturbation and isinstance(clean, Interactive):  # both sides of a drop are scored alike
+                    dataset = Dataset.load(clean.twin(perturbation))
+                else:
+                    dataset = Dataset.load(stored.saved_benchmark(run, name))
                 if dataset.data_hash != run.manifest.identities[f"dataset {name}"]["data"]:
                     raise InputError("its data has changed")
                 found.append(dataset)
@@ -122,13 +135,16 @@ def _with_tasks(
 ) -> Dataset:
     """Flags choose the tasks. Without any, they are those of the config and those that the run holds."""
     held = dataset.held_ids(run.manifest) if run else None
-    listed = config.only_tasks.get(dataset.name)
+    clean = dataset.benchmark.twin_of or dataset.name
+    if run and plays and dataset.perturbation in config.perturb:
+        held = [*(held or ()), *run.manifest.tasks.get(clean, ())]
+    listed = config.only_tasks.get(dataset.name, config.only_tasks.get(clean))
     if listed and (unknown := set(listed) - {task.id for task in dataset.loaded}):
         raise InputError(f"only_tasks: {dataset.name} has no task {min(unknown)!r}")
     if held is not None and not plays:
-        tasks = flags.selection.apply(dataset.among(held), dataset.name, dataset.data_hash)
+        tasks = flags.selection.apply(dataset.among(held), clean, dataset.data_hash)
     elif flags.selection:
-        tasks = flags.selection.apply(dataset.eligible, dataset.name, dataset.data_hash)
+        tasks = flags.selection.apply(dataset.eligible, clean, dataset.data_hash)
     else:
         tasks = dataset.among({*(listed or (task.id for task in dataset.tasks)), *(held or ())})
     return replace(dataset, tasks=tasks)

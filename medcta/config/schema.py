@@ -16,10 +16,11 @@ from pydantic import (
 
 from medcta.agents.choice import build_agent
 from medcta.benchmarks import Benchmark
+from medcta.environments.perturbations import PERTURBATIONS
 from medcta.files import contents
 from medcta.llms.spec import ModelSpec
 from medcta.runners.slurm_settings import SlurmSettings
-from medcta.settings import Settings, build, listed, naming
+from medcta.settings import Settings, build, listed, naming, refuse_unknown
 
 MAX_REPEATS = 1000
 _OWN_VARIABLE = "(Start a variable of your own with _)"
@@ -45,6 +46,12 @@ def _with_agent(model: ModelSpec) -> ModelSpec:
 Entrant = Annotated[ModelSpec, AfterValidator(_with_agent)]
 
 
+def _perturbations(given: Any) -> list[str]:
+    names = [name.lower() for item in listed(given) for name in str(item).replace(",", " ").split()]
+    refuse_unknown(names, PERTURBATIONS, "perturbation")
+    return list(dict.fromkeys(names))
+
+
 class EpisodeLimits(Settings):
     """How many episodes may be open at once, by the name of a model (`agent`) or a dataset (`task`)."""
 
@@ -60,6 +67,8 @@ class RunConfig(Settings):
     budget: PositiveFloat | None = None
     baselines: bool = True
     """Whether to add each benchmark's floor and ceiling."""
+    perturb: Annotated[list[str], BeforeValidator(_perturbations)] = Field(default_factory=list)
+    """Each adds a dataset `<abbr>+<name>` beside each clean one."""
     work_dir: str = "outputs/default"
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     only_tasks: dict[str, list[str]] = Field(default_factory=dict)

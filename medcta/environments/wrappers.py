@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from medcta.environments.contract import Environment, Service
 from medcta.types import Function, FunctionCall, Message, Observation, Record, Task
@@ -13,6 +13,9 @@ Proceed = Callable[[], Awaitable[Observation]]
 
 class Wrapper:
     """An environment that passes everything on. A subclass overrides `opening`, `around` or `say`."""
+
+    error_status: ClassVar[int] = 503
+    """The HTTP status of a service's request that `around` turns into an error."""
 
     def __init__(self, inner: Environment) -> None:
         self.inner = inner
@@ -56,7 +59,7 @@ class Wrapper:
         seen = await self.around(FunctionCall(id="", name=name, arguments=request), proceed)
         if status is not None and seen.error == (status >= 400):
             return status, seen.text
-        return (503, json.dumps({"error": seen.text})) if seen.error else (200, seen.text)
+        return (self.error_status, json.dumps({"error": seen.text})) if seen.error else (200, seen.text)
 
 
 class Wrapping(Protocol):

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from medcta.benchmarks import Benchmark
+from medcta.benchmarks import Benchmark, Interactive
+from medcta.environments.perturbations import PERTURBATIONS
 from medcta.errors import InputError
 from medcta.files import digest
+from medcta.judge import Judge
 from medcta.llms.scripted import BaselineModel
 from medcta.llms.spec import ModelSpec
 from medcta.runners.slurm_settings import SlurmSettings
@@ -19,7 +21,7 @@ from medcta.store.ledger import Key
 from medcta.store.manifest import Manifest
 from medcta.store.results import DatasetInfo, TaskInfo
 from medcta.store.run import RUN_NAME, RunFolder
-from medcta.types import Episode, Task, TaskView
+from medcta.types import LLM, Episode, Metric, Score, Task, TaskView
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,28 @@ class Dataset:
     def name(self) -> str:
         return self.benchmark.abbr
 
+    @property
+    def perturbation(self) -> str | None:
+        return self.benchmark.perturbation if isinstance(self.benchmark, Interactive) else None
+
+    def metrics(self) -> list[Metric]:
+        """The benchmark's, and on a twin the perturbation's own."""
+        own = [PERTURBATIONS[self.perturbation].metric] if self.perturbation else []
+        return [*self.benchmark.metrics(), *own]
+
+    async def score(self, task: Task, episode: Any, judge: Judge | None) -> Mapping[str, Score]:
+        benchmark = self.benchmark
+        own = benchmark.perturbed_scores(task, episode) if isinstance(benchmark, Interactive) else {}
+        return {**await benchmark.score(task, episode, judge), **own}
+
+    def script(self, name: str, task: Task) -> LLM:
+        """The baseline of this name. On a twin, the reference tries again or declines as it should."""
+        benchmark = self.benchmark
+        script = benchmark.baselines()[name].model(task)
+        if name == "reference" and isinstance(benchmark, Interactive) and benchmark.perturbation:
+            return PERTURBATIONS[benchmark.perturbation].reference(script, benchmark.particulars(task))
+        return script
+
     def among(self, ids: Collection[str]) -> list[Task]:
         wanted, ordered = set(ids), {task.id: task for task in (*self.eligible, *self.loaded)}
         return [task for task in ordered.values() if task.id in wanted]
@@ -77,6 +101,7 @@ class Dataset:
         benchmark, source = self.benchmark, self.benchmark.path
         size = len(self.loaded)
         part = [f"only {len(self.tasks)} of the {size} tasks"] if len(self.tasks) < size else []
+        perturbed = ["perturbed, so not comparable with published scores"] if self.perturbation else []
         return DatasetInfo(
             name=self.name,
             benchmark=type(benchmark).__name__,
@@ -87,10 +112,12 @@ class Dataset:
             if source is None or source == "sample"
             else str(Path(source).expanduser().absolute()),
             repeats=repeats,
-            metrics=tuple(benchmark.metrics()),
-            notes=(*benchmark.notes(self.tasks), *part),
-            published=benchmark.published(self.tasks),
+            metrics=tuple(self.metrics()),
+            notes=(*benchmark.notes(self.tasks), *part, *perturbed),
+            published={} if perturbed else benchmark.published(self.tasks),
             tasks=tuple(TaskInfo(id=t.id, slices=t.slices, view=self._view(t)) for t in self.tasks),
+            twin_of=benchmark.twin_of,
+            perturbation=self.perturbation,
         )
 
     def _view(self, task: Task) -> TaskView:
@@ -161,7 +188,7 @@ class Plan:
             Pair(ModelSpec(abbr=name, provider=BaselineModel(path=name)), dataset, added=True)
             for dataset in self.datasets
             for name, baseline in dataset.benchmark.baselines().items()
-            if self.baselines and baseline.role
+            if self.baselines and baseline.role and not dataset.perturbation
         ]
 
     def check(self, *, infer: bool, evaluate: bool, known_judges: Collection[str] = ()) -> None:

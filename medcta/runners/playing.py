@@ -32,7 +32,7 @@ async def play_episode(
     benchmark, model = pair.dataset.benchmark, pair.model
     try:
         scripted = isinstance(model.provider, BaselineModel)
-        llm = benchmark.baselines()[model.provider.path].model(task) if scripted else endpoints.client(model)
+        llm = pair.dataset.script(model.provider.path, task) if scripted else endpoints.client(model)
         player = Player(
             llm,
             ledger,

@@ -37,7 +37,7 @@ class Scorer:
     def __init__(self, pair: Pair, judges: Sequence[Judge]) -> None:
         self._dataset, self._benchmark = pair.dataset, pair.dataset.benchmark
         self.readability = None if pair.added else Readability(pair)
-        declared = [metric for metric in self._benchmark.metrics() if metric.kind != "difference"]
+        declared = [metric for metric in self._dataset.metrics() if metric.kind != "difference"]
         self._declared = {metric.name for metric in declared}
         self._judges = judges if any(metric.judged for metric in declared) else ()
         self._metrics = [metric for metric in declared if self._judges or not metric.judged]
@@ -104,14 +104,14 @@ class Scorer:
 
     async def _ask(self, task: Task, episode: Any, judge: Judge | None) -> Mapping[str, Score]:
         try:
-            scores = await self._benchmark.score(task, episode, judge)
+            scores = await self._dataset.score(task, episode, judge)
         except Unscored as error:
             if judge is None:
                 raise
             failed = {
                 metric.name: Score.unscored(explain(error)) for metric in self._metrics if metric.judged
             }
-            return {**await self._benchmark.score(task, episode, None), **failed}
+            return {**await self._dataset.score(task, episode, None), **failed}
         if undeclared := scores.keys() - self._declared:
             raise ValueError(
                 f"score() returned {', '.join(sorted(undeclared))}, which metrics() does not list"

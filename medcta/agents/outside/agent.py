@@ -64,9 +64,10 @@ class OutsideAgent(Settings):
         """The agent's answer. Raises `Failure` for its own fault, and `InputError` if it cannot start."""
         raise NotImplementedError
 
-    async def run(self, environment: Environment, player: Player) -> Ending:
+    async def run(self, environment: Environment, player: Player, spare: int = 0) -> Ending:
         """Play one episode. The caller gives the answer to `environment.say`.
 
+        `spare` raises the limits on calls, for an environment that makes some of them fail.
         Raises `Unscored` if the model or a tool had an outage, whatever the agent made of it.
         """
         if self._shared is None or self._shared.loop is not asyncio.get_running_loop():
@@ -75,17 +76,18 @@ class OutsideAgent(Settings):
         async with shared.places:
             if not shared.stopped:
                 try:
-                    return await self._play(environment, player, shared)
+                    return await self._play(environment, player, shared, spare)
                 except InputError as error:
                     if not shared.stopped:
                         log.error("%s", error)
                         shared.stopped = str(error)
             raise Stopped(shared.stopped)
 
-    async def _play(self, environment: Environment, player: Player, shared: _Shared) -> Ending:
+    async def _play(self, environment: Environment, player: Player, shared: _Shared, spare: int) -> Ending:
         from medcta.agents.outside.server import published
 
-        session = Session(environment, player, Limits(self.max_turn, self.max_actions, self.timeout))
+        limits = Limits(self.max_turn + spare, self.max_actions + spare, self.timeout)
+        session = Session(environment, player, limits)
         answer = failure = None
         try:
             async with published(session):

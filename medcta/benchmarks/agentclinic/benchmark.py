@@ -15,6 +15,7 @@ from medcta.benchmarks.agentclinic.clinic import Clinic, Visit
 from medcta.benchmarks.agentclinic.doctor import CallingDoctor, TextDoctor
 from medcta.benchmarks.agentclinic.download import download
 from medcta.benchmarks.agentclinic.markers import DIAGNOSIS
+from medcta.benchmarks.agentclinic.particulars import VisitParticulars
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Transcript
 from medcta.benchmarks.helpers import Helper
@@ -57,6 +58,7 @@ class AgentClinic(Interactive[ClinicCase, Transcript]):
         {"agent", "prompts", "doctor_bias", "patient_bias", "max_turn", "tolerant_markers"}
         | {"patient", "reader"}
     )
+    particulars = VisitParticulars
     helpers: ClassVar[Mapping[str, str]] = _HELPERS
 
     def model_post_init(self, _: Any) -> None:

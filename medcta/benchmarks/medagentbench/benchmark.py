@@ -39,6 +39,7 @@ from medcta.benchmarks.medagentbench.own import (
     without_key,
 )
 from medcta.benchmarks.medagentbench.paper import is_official, paper_rows
+from medcta.benchmarks.medagentbench.particulars import EhrParticulars
 from medcta.benchmarks.medagentbench.records import load_records
 from medcta.benchmarks.medagentbench.reference import reference
 from medcta.benchmarks.medagentbench.refsol import FAILED_BY_REFSOL, Refsol, stored_server
@@ -104,6 +105,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         {"agent", "prompts", "opening", "max_round", "max_response_chars"}
         | {"fhir_api_base", "fhir_headers", "records"}
     )
+    particulars = EhrParticulars
     _tasks: Sequence[EhrTask] = PrivateAttr(default=())
     _task_file: Path | None = PrivateAttr(default=None)
     _functions: Sequence[Function] = PrivateAttr(default=())

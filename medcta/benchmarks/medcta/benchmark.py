@@ -25,6 +25,7 @@ from medcta.benchmarks.medcta.judged import TRAJECTORY_METRICS, judge_answer, ju
 from medcta.benchmarks.medcta.metrics import STEP_METRICS, rollout_metrics
 from medcta.benchmarks.medcta.original import import_predictions
 from medcta.benchmarks.medcta.paper import paper_rows
+from medcta.benchmarks.medcta.particulars import ImageParticulars, without_passing_errors
 from medcta.benchmarks.medcta.ranges import TestRange, select_range
 from medcta.benchmarks.medcta.rollout_scores import (
     TOOL_GROUPS,
@@ -70,6 +71,7 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         "judge_prompts",
     }
     play_only: ClassVar[frozenset[str]] = frozenset({"agent", "tool_server"})
+    particulars = ImageParticulars
     _tasks: Sequence[MedCTATask] = PrivateAttr(default=())
 
     def model_post_init(self, _: Any) -> None:
@@ -107,6 +109,9 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
     def requests(self, task: MedCTATask, model: ModelSpec) -> tuple[int, int]:
         steps = len(task.reference)
         return (steps, steps) if self.mode == "every_with_gt" else super().requests(task, model)
+
+    def cannot_perturb(self, name: str) -> str | None:
+        return None if self.mode == "every" else "step mode runs no tools, and follows the reference's steps"
 
     def judge_requests(self, task: MedCTATask) -> tuple[int, int]:
         return (
@@ -191,14 +196,14 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
                 answer = episode.turns[-1].read(problem).answer
                 scores |= await gather_scores({"Gacc_gold": judge_answer(judge, prompts, task, answer)})
             return scores
-        moves = played_moves(problem, episode.turns)
-        scores = score_answer(task, problem, episode.turns)
+        turns = without_passing_errors(problem, episode.turns)
+        moves, scores = played_moves(problem, turns), score_answer(task, problem, turns)
         if used_tools := not _is_direct(episode):
             scores |= score_tool_use(task, moves, failed=not _right(scores["AnsAcc_corrected"]))
-            unrecorded = sum(seen.unrecorded for turn in episode.turns for seen in turn.observations)
+            unrecorded = sum(seen.unrecorded for turn in turns for seen in turn.observations)
             scores["tool_call_unrecorded"] = Score(value=unrecorded)
         if judge:
-            pending = judge_trajectory(judge, prompts, task, problem, episode.turns) if used_tools else {}
+            pending = judge_trajectory(judge, prompts, task, problem, turns) if used_tools else {}
             scores |= await gather_scores(
                 pending | {"Gacc": judge_answer(judge, prompts, task, moves[-1].answer)}
             )
@@ -247,6 +252,7 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         problem, turns = task.problem(self.offer, episode.extra_tools), episode.turns
         if self.mode == "every_with_gt":
             return views.view_steps(task, problem, turns, scores)
+        turns = tuple(without_passing_errors(problem, turns))
         return views.view_rollout(task, problem, turns, scores, direct=_is_direct(episode))
 
     def _agent(self, model: ModelSpec) -> Any:

@@ -25,6 +25,7 @@ from medcta.benchmarks.medrbench.episodes import MULTI_TURN, Consultation, Mode,
 from medcta.benchmarks.medrbench.evaluator import Evaluator
 from medcta.benchmarks.medrbench.evidence import Library, SearchChoice, open_library
 from medcta.benchmarks.medrbench.metrics import MetricNames, StepsFrom
+from medcta.benchmarks.medrbench.particulars import CaseParticulars
 from medcta.benchmarks.medrbench.play import (
     CaseEnvironment,
     Sections,
@@ -66,6 +67,7 @@ class MedRBench(Interactive[Case, Consultation]):
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | _SCORING_KEYS | {"keeper"}
     play_only: ClassVar[frozenset[str]] = frozenset({"agent", "prompts", "opening", "keeper"})
     helpers: ClassVar[Mapping[str, str]] = {"record keeper": "keeper"}
+    particulars = CaseParticulars
     _cases: Mapping[Kind, Sequence[Case]] = PrivateAttr(default_factory=dict)
     _library: Library | None = PrivateAttr(default=None)
 
@@ -97,6 +99,9 @@ class MedRBench(Interactive[Case, Consultation]):
 
     def turn_limit(self) -> int:
         return most_replies(self.mode)
+
+    def cannot_perturb(self, name: str) -> str | None:
+        return None if self.mode in MULTI_TURN else "the whole case is in the prompt, and nothing is called"
 
     def judge_requests(self, task: Case) -> tuple[int, int]:
         batched, search = self.judge_calls == "per_case", self.search is not None

@@ -12,7 +12,7 @@ from medcta.benchmarks.medrbench.cases import Case
 from medcta.benchmarks.medrbench.episodes import MAX_REPLIES, MULTI_TURN, Consultation, Mode
 from medcta.benchmarks.medrbench.replies import read_reply
 from medcta.benchmarks.player import Player
-from medcta.environments import Environment, Service, task_text
+from medcta.environments import PASSING_ERROR, Environment, Service, task_text
 from medcta.errors import Unscored
 from medcta.prompts import quoted, render
 from medcta.types import (
@@ -98,13 +98,18 @@ class Sections(TextProtocol):
         return Act(speech=turn.text) if last or self._mode == "free_turn" else Act()
 
     def tell(self, turn: Turn, used: int) -> Sequence[str]:
+        if PASSING_ERROR in turn.observations:  # the usual prompt would call for the final diagnosis
+            return [f"Error: {PASSING_ERROR.text} Reply in the same form as before."]
         prompt = self._prompts[f"{self._mode}_results"]
         return [render(prompt, results=_result(turn), last=used == self.max_turn - 1)]
 
 
 def as_consultation(played: Played) -> Consultation:
     if played.turns and played.turns[0].protocol == "plain":
-        return Consultation(replies=played.replies, results=tuple(map(_result, played.turns[:-1])))
+        # A request that `flaky` failed never reached the record keeper, so it earns and costs nothing.
+        turns = [turn for turn in played.turns if PASSING_ERROR not in turn.observations]
+        replies = tuple(turn.reply or Reply() for turn in turns)
+        return Consultation(replies=replies, results=tuple(map(_result, turns[:-1])))
     answered = [
         (_request_in(action.call), action.observation.text)
         for action in played.actions

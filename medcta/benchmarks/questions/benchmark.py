@@ -22,6 +22,7 @@ from medcta.benchmarks.questions.audit import audit_questions, check_images, com
 from medcta.benchmarks.questions.data import Layout, Question, find_table, load_questions
 from medcta.benchmarks.questions.environment import Environments
 from medcta.benchmarks.questions.grading import Grader
+from medcta.benchmarks.questions.particulars import RowParticulars
 from medcta.benchmarks.questions.replies import final_part
 from medcta.benchmarks.questions.views import view_answer, view_question
 from medcta.errors import InputError
@@ -60,6 +61,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
         Benchmark.may_change | _GRADING | {*Layout.model_fields, "tool_server"}
     )
     play_only: ClassVar[frozenset[str]] = ToolUse.play_only | {"tools", "tool_server", "prompts"}
+    particulars = RowParticulars
     _tasks: Sequence[Question] = PrivateAttr(default=())
     _environments: Environments | None = PrivateAttr(default=None)
     _has_judge: bool = PrivateAttr(default=True)
@@ -91,6 +93,9 @@ class Questions(ToolUse[Question, Transcript], Layout):
             about = "The share of a rubric's points that an answer earns"
             metrics.append(Metric(name="Rubric", description=about, judged=True))
         return metrics
+
+    def cannot_perturb(self, name: str) -> str | None:
+        return "it offers no tools" if self.tools == [] and name != "missing" else None
 
     def judge_requests(self, task: Question) -> tuple[int, int]:
         return (count := len(task.rubric) or int(not task.key)), count
