@@ -20,6 +20,8 @@ class Flag(NamedTuple):
     commands: Sequence[str] = ("run",)
     top_level: bool = False
     """Whether a config may also give the key once, for all its datasets."""
+    remembered: bool = True
+    """Whether a command that continues a run with its config, and forgets the flag, gets the run's value."""
 
     @property
     def option(self) -> str:

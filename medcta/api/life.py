@@ -17,6 +17,7 @@ from medcta.config.flags import Flags
 from medcta.config.load import Source, read_source
 from medcta.config.overrides import holds_secret
 from medcta.config.planning import load_plan
+from medcta.config.stored import forget_silent
 from medcta.errors import InputError
 from medcta.logs import logging_to_file
 from medcta.parallel import in_thread
@@ -44,7 +45,7 @@ class Run:
     """What `medcta.run` returns. It can be given wherever a run's folder is asked for."""
 
     path: Path
-    """The run's folder. After a dry run that continues none, it is the folder that would hold the run."""
+    """The run's folder. After a dry run that continues no run, it does not exist."""
     complete: bool
     text: str = field(default="", repr=False)
     """What the command prints: the summary, or a dry run's plan."""
@@ -109,6 +110,10 @@ def _prepare(options: Options) -> _Job | Run:
     if reused and options.mode == "viz":
         with reused.held():
             return _report(reused)
+    if reused and flags.models and options.mode != "eval" and not options.dry_run:
+        with reused.held():
+            forget_silent(reused, flags.models)
+            reused.save_manifest()
     infer, evaluate = options.mode != "eval" or bool(flags.episodes_from), options.mode != "infer"
     plan = load_plan(flags, source, reused, plays=infer)
     judges = [judge["abbr"] for judge in reused.manifest.config.get("judge", ())] if reused else []
@@ -128,7 +133,7 @@ def _prepare(options: Options) -> _Job | Run:
     text = asyncio.run(preview(plan, reused, infer=infer, evaluate=evaluate))
     if options.slurm is not None:
         text += f"\n\n{preview_jobs(plan, reused, plan.slurm, infer=infer, evaluate=evaluate)}"
-    return Run(reused.path if reused else plan.work_dir, False, text)
+    return Run(reused.path if reused else plan.work_dir / "dry_run", False, text)
 
 
 def _find(options: Options, source: Source) -> tuple[RunFolder | None, Flags]:
@@ -166,6 +171,7 @@ def _check_related(plan: Plan, run: RunFolder) -> None:
 def _working_on(run: RunFolder, job: _Job, command: str) -> Iterator[None]:
     """Hold the run for one command, and leave a record of it."""
     with run.held():
+        earlier_judges = run.manifest.config.get("judge")
         claim(job.plan, run, infer=job.infer)
         remember(job.plan, run.manifest, infer=job.infer)
         run.manifest.commands.append(command)
@@ -179,6 +185,14 @@ def _working_on(run: RunFolder, job: _Job, command: str) -> Iterator[None]:
                 if RunFolder(run.path).manifest.commands != run.manifest.commands:
                     saved.unlink()  # the command was refused, so this config is not the run's
                 raise
+            if earlier_judges and job.evaluate and _judges_are_silent(job.plan, run):
+                run.manifest.config["judge"] = earlier_judges  # so that a mistyped --judge does not stay
+                run.save_manifest()
+
+
+def _judges_are_silent(plan: Plan, run: RunFolder) -> bool:
+    named = {f"judge {judge.abbr}" for judge in plan.judges}
+    return not any(name.rpartition("-")[0] in named for name in run.cache_names())
 
 
 def _report(run: RunFolder) -> Run:

@@ -70,13 +70,13 @@ def _without_secret(word: str, settings: list[str]) -> str:
 
 
 def _as_first_started(keywords: dict[str, Any], parser: argparse.ArgumentParser) -> dict[str, Any] | None:
-    """A run that cannot build its own settings goes on by its first command, if the config is there."""
+    """Format 1 cannot rebuild a user's class. Such a run goes on by its first command's config."""
     if not Path(keywords["config"]).expanduser().is_dir():
         return None
     run = open_run(keywords["config"])
     words = shlex.split(run.manifest.started_by)
     start = next((i for i, word in enumerate(words) if word == "run" or word.endswith("run.py")), None)
-    if start is None or "=HIDDEN" in run.manifest.started_by:
+    if start is None or not run.manifest.from_format_1:
         return None
     first = _given(parser.parse_args(words[start + 1 :]), parser)
     places = (Path(first["config"]), run.path.parent / first["config"])
@@ -84,12 +84,19 @@ def _as_first_started(keywords: dict[str, Any], parser: argparse.ArgumentParser)
         "eval_"
     ):
         return None
-    kept = {key: value for key, value in first.items() if key not in ("mode", "slurm", "debug")}
-    return (
-        kept
-        | keywords
-        | {"config": config or first["config"], "work_dir": run.path.parent, "reuse": run.path.name}
-    )
+    saved, dropped = run.manifest.config, {"mode", "slurm", "debug", "repeats", "budget"}
+    if limits := [
+        entry.get("limit") for entry in saved.get("datasets", ())
+    ]:  # later commands may have raised it
+        first["limit"] = max(limits) if all(limits) else None
+    if keywords.get("mode") == "eval" or keywords.keys() & {"task", "sample", "failed_in"}:
+        dropped.add("limit")
+    if "model" in keywords:
+        dropped.add("base_url")
+    if "judge" in keywords or saved.get("judge"):
+        dropped |= {"judge", "judge_base_url"}
+    place = {"config": config or first["config"], "work_dir": run.path.parent, "reuse": run.path.name}
+    return {key: value for key, value in first.items() if key not in dropped} | keywords | place
 
 
 def _again(arguments: argparse.Namespace, run: Path) -> str:

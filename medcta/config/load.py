@@ -18,6 +18,7 @@ from medcta.prompts import reading_stored
 from medcta.report.runs import open_run
 from medcta.settings import listed, naming, refuse_unknown
 from medcta.settings.saving import with_imports
+from medcta.store.migration import config_of_format_1
 from medcta.store.run import RunFolder
 
 _KEYS = {*RunConfig.model_fields, *DATASET_DEFAULTS}
@@ -44,7 +45,7 @@ def read_source(flags: Flags) -> Source:
     elif _is_run(folder := Path(flags.config).expanduser()):
         return Source(flags.config, {}, run=open_run(folder))
     else:
-        name, variables = str(path := find_config(flags.config)), read_config(path)
+        name, variables = str(path := find_config(flags.config)), config_of_format_1(read_config(path))
     with naming(name):
         stored.extend_path(listed(variables.get("python_path")))
         assigned, variables = find_assignments(variables)

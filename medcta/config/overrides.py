@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from medcta.errors import InputError
-from medcta.files import MAX_DEPTH
+from medcta.files import MAX_DEPTH, contents
 from medcta.llms.spec import PROVIDERS, ModelSpec, parse_model
 from medcta.settings import is_secret, listed, resolve, suggest
-from medcta.settings.saving import as_entry
+from medcta.settings.saving import NO_KEY, as_entry
 
 ENTRIES = {
     "model": "models",
@@ -38,10 +38,9 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 
 def holds_secret(key: str, value: Any) -> bool:
-    inner = value.items() if isinstance(value, Mapping) else ()
-    return any(is_secret(part, value) for part in key.split(".")) or any(
-        holds_secret(str(k), v) for k, v in inner
-    )
+    named = (pair for item in contents([value]) if isinstance(item, dict) for pair in item.items())
+    pairs = [*((part, value) for part in key.split(".")), *named]
+    return any(item != NO_KEY and is_secret(name, item) for name, item in pairs)
 
 
 def set_key(config: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
@@ -80,6 +79,8 @@ def _set(entry: Any, path: Sequence[str], value: Any, key: str) -> dict[str, Any
     if not isinstance(entry, Mapping):
         raise ValueError(f"--set {key}: {entry!r} has no keys")
     name, *rest = path
+    if name == "key_env" and entry.get("key") == NO_KEY:
+        entry = {k: v for k, v in entry.items() if k != "key"}
     return {**entry, name: _set(_as_dict(entry, name), rest, value, key) if rest else value}
 
 

@@ -3,12 +3,13 @@
 import copy
 import logging
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from medcta.benchmarks import Benchmark
+from medcta.catalogue import dataset_flags
 from medcta.config.flags import Flags
 from medcta.config.overrides import keys_of
 from medcta.config.schema import build_benchmark
@@ -46,7 +47,7 @@ def run_variables(run: RunFolder, *, plays: bool) -> dict[str, Any]:
 
 
 def inherit(variables: Mapping[str, Any], flags: Flags, run: RunFolder, *, plays: bool) -> dict[str, Any]:
-    """What neither the config nor a flag gives is what the run has: its models, judge, budget and data."""
+    """What neither the config nor a flag gives is what the run has: its models, judge, budget and flags."""
     config, manifest = dict(variables), run.manifest
     extend_path(manifest.config.get("python_path", ()))
     if plays and not (config.get("models") or flags.models or flags.episodes_from):
@@ -56,7 +57,7 @@ def inherit(variables: Mapping[str, Any], flags: Flags, run: RunFolder, *, plays
     if config.get("budget") is None:
         config["budget"] = manifest.config.get("budget")
     if "datasets" in config:
-        config["datasets"] = [_with_data(entry, run) for entry in listed(config["datasets"])]
+        config["datasets"] = [_with_forgotten(entry, config, run) for entry in listed(config["datasets"])]
     return config
 
 
@@ -135,22 +136,65 @@ def _buildable(run: RunFolder, entry: Mapping[str, Any], *, plays: bool) -> dict
 
 def _usable(run: RunFolder, kind: str, entry: Mapping[str, Any], *, warn: bool = True) -> dict[str, Any]:
     name = f"{kind} {entry['abbr']}"
-    if lost := next(
-        (item for item in contents(dict(entry)) if isinstance(item, dict) and UNSAVED in item), None
-    ):
-        raise NotSaved(run, f"{name} uses {lost[UNSAVED]}, which the run cannot import or build")
+    if lost := _lost(entry):
+        raise NotSaved(run, f"{name} uses {lost}, which the run cannot import or build")
     if warn and (keys := run.manifest.withheld.get(name)):
         log.warning(
-            "%s was given %s, which a run never stores. If it is needed, use --set %s.%s=VALUE, "
-            "or the run's config with --reuse",
-            *(name, " and ".join(keys), kind, keys[0]),
+            "%s may need its %s, which a run never stores. If so, add --set %s.%s, "
+            "or use the run's config with --reuse",
+            *(name, " and ".join(keys), kind, "key_env=VARIABLE" if keys[0] == "key" else f"{keys[0]}=VALUE"),
         )
     return copy.deepcopy(dict(entry))
 
 
-def _with_data(entry: Any, run: RunFolder) -> Any:
-    """A forgotten --data means the run's own data, and not the benchmark's download."""
-    if not isinstance(entry, Mapping) or entry.get("path") or entry.get("data_file"):
+def _lost(entry: Any) -> str | None:
+    """The first class or function that cannot be had here, such as one of the script that started the run."""
+    for item in contents([entry]):
+        if isinstance(item, dict) and UNSAVED in item:
+            return str(item[UNSAVED])
+        if isinstance(item, str) and item.startswith("__main__."):
+            try:
+                resolve(item)
+            except ValueError:
+                return item
+    return None
+
+
+def _with_forgotten(entry: Any, config: Mapping[str, Any], run: RunFolder) -> Any:
+    """A forgotten --data or --search means what the run had, and not the download or the web."""
+    if not isinstance(entry, Mapping) or not (keys := keys_of(entry)):
         return entry
-    path = (run.manifest.entry("datasets", str(entry.get("abbr"))) or {}).get("path")
-    return {**entry, "path": path} if path == "sample" or (path and Path(path).exists()) else entry
+    benchmark = resolve(entry["type"])
+    saved = (
+        run.manifest.entry("datasets", str(entry.get("abbr", benchmark.model_fields["abbr"].default))) or {}
+    )
+    free = keys & getattr(benchmark, "may_change", set())
+    kept = {flag.key for flag in dataset_flags() if flag.remembered and flag.key in free} - config.keys()
+    path = saved.get("path")
+    if not entry.get("data_file") and (path == "sample" or (path and Path(path).exists())):
+        kept.add("path")
+    return {key: saved[key] for key in kept & saved.keys() if not _lost(saved[key])} | dict(entry)
+
+
+def forget_silent(run: RunFolder, named: Sequence[Any]) -> None:
+    """Drop the models that never replied and that the flags do not name, as after a mistyped --model."""
+    manifest = run.manifest
+    wanted = {
+        str(entry.get("path")) if isinstance(entry, Mapping) else str(entry).partition("/")[2]
+        for entry in named
+    }
+    for name in manifest.names("model"):
+        ledgers = (run.predictions(*pair) for pair in manifest.pairs if pair[0] == name)
+        if (manifest.entry("models", name) or {}).get("path") in wanted or any(
+            x.usage or x.episodes for x in ledgers
+        ):
+            continue
+        log.warning(
+            "%s never replied, and is dropped from the run. To try it again, add it with --model", name
+        )
+        del manifest.identities[f"model {name}"]
+        manifest.sources.pop(f"agent of model {name}", None)
+        manifest.pairs, manifest.scored = (
+            [p for p in pairs if p[0] != name] for pairs in (manifest.pairs, manifest.scored)
+        )
+        manifest.config["models"] = [entry for entry in manifest.config["models"] if entry["abbr"] != name]

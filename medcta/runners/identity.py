@@ -126,9 +126,7 @@ def _children(settings: Any) -> Collection[tuple[str, Any]]:
 def _check_agent(name: str, agent: Any, run: RunFolder, *, plays: bool) -> None:
     if not (changed := _changed(f"agent of {name}", agent, run, record=plays)):
         return
-    problem = (
-        f"the agent of {name} has changed since it played in {run.path}: {', '.join(changed)} was edited"
-    )
+    problem = f"the agent of {name} has changed since it played in {run.path}: see {', '.join(changed)}"
     if plays:
         raise InputError(
             f"{problem}.\nThe stored episodes are those of the old source. Start a new run, give the "

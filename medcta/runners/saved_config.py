@@ -1,15 +1,19 @@
 """Adding a command's plan to the run's own config, and writing that as a file that runs."""
 
+import logging
 import pprint
 from pathlib import Path
 from typing import Any
 
 from medcta.benchmarks import Benchmark
+from medcta.catalogue import dataset_flags
 from medcta.llms.scripted import Recorded
 from medcta.runners.plan import Plan
 from medcta.settings.saving import as_entry
 from medcta.settings.sources import import_folders
 from medcta.store.manifest import Manifest
+
+log = logging.getLogger(__name__)
 
 
 def remember(plan: Plan, manifest: Manifest, *, infer: bool) -> None:
@@ -31,6 +35,8 @@ def remember(plan: Plan, manifest: Manifest, *, infer: bool) -> None:
     if plan.judges:
         config["judge"] = [_entry(manifest, f"judge {judge.abbr}", judge) for judge in plan.judges]
     config["repeats"] = max([config.get("repeats", 1), *(pair.repeats for pair in playing)])
+    if config.get("budget") not in (None, plan.budget):
+        log.warning("the run's budget was %g, and is now %s", config["budget"], plan.budget or "unlimited")
     config |= {"budget": plan.budget, "baselines": plan.baselines, **plan.settings}
     if plan.model_limits or plan.dataset_limits:
         config["episodes_at_once"] = {"agent": dict(plan.model_limits), "task": dict(plan.dataset_limits)}
@@ -50,6 +56,7 @@ def config_text(plan: Plan, manifest: Manifest) -> str:
     if some := {name: ids for name, ids in manifest.tasks.items() if name not in whole}:
         config["only_tasks"] = some
     notes = ["# This config repeats the run that holds it: medcta run THIS_FILE\n"]
+    notes += [] if models else ["# Other software made its replies: give them with --model-outputs.\n"]
     notes += [
         f"# Left out as secret, of {name}: {', '.join(map(repr, keys))}\n"
         for name, keys in manifest.withheld.items()
@@ -65,6 +72,8 @@ def _entry(manifest: Manifest, name: str, settings: Any) -> dict[str, Any]:
     entry = {**as_entry(settings, withheld), "abbr": settings.abbr}
     if withheld:
         manifest.withheld[name] = withheld
+    elif entry.get("key_env"):
+        manifest.withheld.pop(name, None)
     return entry
 
 
@@ -76,10 +85,12 @@ def _put(manifest: Manifest, key: str, entry: dict[str, Any]) -> None:
 def _anchored(entry: dict[str, Any], benchmark: Benchmark[Any, Any]) -> dict[str, Any]:
     """With absolute paths, so that the run goes on from any folder. The run lists its tasks by itself."""
 
+    words = {"sample", *(word for flag in dataset_flags() for word in flag.metavar.split("|"))}
+
     def absolute(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(absolute, value))
-        is_path = isinstance(value, str) and 0 < len(value.encode()) < 256 and value != "sample"
+        is_path = isinstance(value, str) and 0 < len(value.encode()) < 256 and value not in words
         return str(Path(value).absolute()) if is_path and Path(value).exists() else value
 
     movable = benchmark.may_change - {"abbr"}

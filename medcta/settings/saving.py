@@ -16,7 +16,8 @@ from medcta.settings.secrets import is_secret, scrub
 
 IMPORTED, UNSAVED = "$import", "$unsaved"
 """The keys of a dict that stands for a class or function, or for an object that cannot be written down."""
-_NO_KEY = "EMPTY"
+NO_KEY = "EMPTY"
+"""Saved in place of an endpoint's own key, or the one in the environment would be sent there."""
 
 
 def as_entry(value: Any, withheld: list[str], annotation: Any = Any) -> Any:
@@ -93,10 +94,11 @@ def _without_secrets(
     for name, item in fields.items():
         if not is_secret(name, item):
             entry[str(name)] = as_entry(item, withheld, annotations.get(name, Any))
-        elif (item.get_secret_value() if isinstance(item, SecretStr) else item) == _NO_KEY:
-            entry[str(name)] = _NO_KEY  # or the key in the environment would be sent in its place
+        elif (item.get_secret_value() if isinstance(item, SecretStr) else item) == NO_KEY:
+            entry[str(name)] = NO_KEY
         elif item:
             withheld.append(str(name))
+            entry |= {"key": NO_KEY} if name == "key" and fields.get("base_url") else {}
     return entry
 
 

@@ -9,11 +9,16 @@ from pydantic import SecretStr
 from medcta.files import storable
 
 SECRET_NAME = re.compile(r"(^|[_-])(api)?(keys?|token|secret|password|authorization|auth|headers)$", re.I)
-# A name such as `question_key` or `eos_token` may be a setting. Its value decides, unless it is one of these.
+# Of the names that end in _key or _token, _DATA are settings and _CREDENTIAL secrets. Else the value decides.
 _MAYBE_SETTING = re.compile(r".+_(keys?|token)", re.I)
 _CREDENTIAL = re.compile(
     r"(^|_)(api|access|secret|private|auth|bearer|session|refresh|client|service|subscription|licen[cs]e|app"
     r"|account|master|admin|signing|encryption|gateway|proxy|openai|azure|anthropic|gemini|google|hf|serper)_",
+    re.I,
+)
+_DATA = re.compile(
+    r"(question|answer|input|output|label|id|text|prompt|image|column|field|sort|gold|context|reference|case"
+    r"|response|target|stop|start|end|eos|bos|pad)s?_(keys?|token)",
     re.I,
 )
 _FIELD_NAME = re.compile(
@@ -25,7 +30,7 @@ _secrets: set[str] = set()
 def is_secret(name: Any, value: Any) -> bool:
     if isinstance(value, SecretStr):
         return True
-    if not SECRET_NAME.search(name := str(name)):
+    if not SECRET_NAME.search(name := str(name)) or _DATA.fullmatch(name):
         return False
     if not _MAYBE_SETTING.fullmatch(name) or _CREDENTIAL.search(name):
         return True

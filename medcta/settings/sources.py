@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from medcta.files import digest, read_bytes
 from medcta.settings.building import Plugin
-from medcta.settings.describing import class_of, fields_of
+from medcta.settings.describing import class_of, describe, fields_of
 from medcta.settings.recorded import is_ours
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -29,6 +29,8 @@ def sources(value: Any) -> dict[str, str]:
             found[path.name] = _file_digest(path)
         elif text := _cell_source(thing):
             found[thing.__qualname__] = digest(text)[:12]
+        if bound := _bound_values(thing):
+            found[f"the arguments of {getattr(thing, 'func', thing).__qualname__}"] = digest(bound)[:12]
     return found
 
 
@@ -58,7 +60,7 @@ def _code(value: Any) -> Iterator[Any]:
     elif isinstance(value, Path):
         yield from [value] if value.suffix == ".py" else []
     elif isinstance(value, functools.partial):
-        yield from _code(value.func)
+        yield from (value, *_code(value.func)) if hasattr(value.func, "__qualname__") else ()
     elif inspect.isclass(value):
         yield from (c for c in value.__mro__ if not is_ours(c) and (c is value or not _is_installed(c)))
     elif inspect.isroutine(value):
@@ -67,7 +69,20 @@ def _code(value: Any) -> Iterator[Any]:
         yield from _code(type(value))
 
 
+def _bound_values(thing: Any) -> Any:
+    """The plain values that a partial function or a closure carries, without secrets."""
+    values: dict[str, Any] = {}
+    if isinstance(thing, functools.partial):
+        values = {str(index): value for index, value in enumerate(thing.args)} | thing.keywords
+    elif inspect.isfunction(thing):
+        with contextlib.suppress(ValueError):  # a cell that is still empty
+            values = dict(inspect.getclosurevars(thing).nonlocals)
+    return describe({name: value for name, value in values.items() if isinstance(value, str | int | float)})
+
+
 def _file_of(thing: Any) -> Path | None:
+    if isinstance(thing, functools.partial):
+        return None
     if isinstance(thing, Path):
         return thing if thing.is_file() else None
     name = getattr(thing, "__module__", "")
@@ -92,7 +107,7 @@ def _file_digest(path: Path) -> str:
 
 def _cell_source(thing: Any) -> str:
     """Python keeps the text of a notebook's functions, but not that of its classes."""
-    if isinstance(thing, Path):
+    if isinstance(thing, Path | functools.partial):
         return ""
     texts = []
     for member in vars(thing).values() if inspect.isclass(thing) else [thing]:

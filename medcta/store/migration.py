@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from medcta.errors import InputError
 from medcta.files import digest, read_json, read_text
-from medcta.settings.saving import UNSAVED
+from medcta.settings.saving import NO_KEY, UNSAVED
 from medcta.settings.secrets import SECRET_NAME
 from medcta.store.journal import file_name
 from medcta.store.manifest import FORMAT_VERSION, Manifest
@@ -41,6 +41,16 @@ def from_format_1(old: Manifest, folder: Path) -> Manifest:
     new.pairs = [pair for pair in dict.fromkeys(pairs) if pair[0] in models and pair[1] in datasets]
     for key, names in (("models", models), ("datasets", datasets)):
         new.config[key] = [entry for name in names if (entry := new.entry(key, name))]
+    by_flag = all("--model" in command for command in old.commands)
+    for key, kind in (("models", "model"), ("judge", "judge")):
+        for entry in new.config.get(key, ()):
+            # Format 1 does not say whether a config gave this endpoint a key of its own.
+            if entry.get("base_url") and not entry.get("key_env") and not by_flag:
+                entry["key"], new.withheld[f"{kind} {entry['abbr']}"] = NO_KEY, ["key"]
+    for entry in new.config["datasets"]:
+        if entry.get("path") not in (None, "sample") and not Path(entry["path"]).expanduser().exists():
+            with contextlib.suppress(InputError):  # it is relative to the folder that the run was started in
+                entry["path"] = read_json(folder / "datasets" / f"{file_name(entry['abbr'])}.json")["source"]
     for name in datasets:
         if (
             not new.entry("datasets", name)
@@ -57,6 +67,14 @@ def as_in_format_1(identity: Any) -> Any:
     if not isinstance(identity, dict):
         return identity
     return {key: as_in_format_1(value) for key, value in identity.items() if not SECRET_NAME.search(key)}
+
+
+def config_of_format_1(variables: dict[str, Any]) -> dict[str, Any]:
+    """A config that format 1 saved, in a form that loads. Any other config comes back as it is."""
+    if not isinstance(slurm := variables.get("slurm"), dict) or slurm.get("type") != "SlurmSettings":
+        return variables
+    renamed = {"pairs": "only_pairs", "limits": "episodes_at_once"}
+    return {renamed.get(key, key): _entry(value) for key, value in variables.items()}
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -96,6 +114,10 @@ def _entry(value: Any) -> Any:
         if type(entry["provider"].get("temperature")) is int:  # the default; given, it would hash as 0.0
             del entry["provider"]["temperature"]
         return {**entry.pop("provider"), **entry}
+    if kind == "ToolServer":
+        entry["functions"] = [{UNSAVED: name} for name in entry["functions"]]
+    if "." not in str(entry.get("agent_type", ".")):
+        entry["agent_type"] = {UNSAVED: entry["agent_type"]}
     if kind in _UNTYPED:
         # It also wrote defaults, and these mean something else when they are given.
         idle = ("vision", "search", "functions", "prompts") if entry.get("url") else ()

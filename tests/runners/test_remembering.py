@@ -1,5 +1,6 @@
 """A run describes itself: it goes on by its folder, and no forgotten flag loses a result."""
 
+import functools
 import json
 import shutil
 import sys
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from medcta import load_summary
+from medcta import load_summary, run
+from medcta.errors import InputError
 from tests.support.medcta_scripts import (
     endpoint,
     reference_model,
@@ -47,15 +49,15 @@ def test_a_run_goes_on_by_its_folder_from_anywhere_and_at_a_new_address(medcta, 
     dead = serve(lambda _: pytest.fail("not asked"))
     flags = "--limit=2", "--repeats=2", "--set=model.temperature=0.7"
     assert medcta("run", write_config(f"{dead.origin}/gone"), *flags).status == 1
-    run = newest_run().absolute()
+    folder = newest_run().absolute()
     Path("config.py").unlink()
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    assert medcta("run", run, "--base-url", model.url).status == 0
-    assert summary(run.parent)["m"][STEP, "coverage"] == "4/4"
+    assert medcta("run", folder, "--base-url", model.url).status == 0
+    assert summary(folder.parent)["m"][STEP, "coverage"] == "4/4"
     assert [body["temperature"] for body in model.requests] == [0.7] * 12
-    assert medcta("run", run, "--limit=3").status == 0
-    assert (summary(run.parent)["m"][STEP, "coverage"], len(model.requests)) == ("6/6", 18)
+    assert medcta("run", folder, "--limit=3").status == 0
+    assert (summary(folder.parent)["m"][STEP, "coverage"], len(model.requests)) == ("6/6", 18)
 
 
 def test_no_forgotten_flag_loses_a_model_a_dataset_or_a_verdict(medcta, serve, model):
@@ -136,7 +138,7 @@ def test_an_edited_agent_is_refused_but_its_old_episodes_can_be_scored(medcta, m
     assert medcta("run", config, "--reuse").status == 0
     Path("own_agent.py").write_text(AGENT.replace("ReAct()", "ReAct(max_turn=2)"))
     refused = medcta("run", newest_run())
-    assert (refused.status, "own_agent.py was edited" in refused.err) == (2, True)
+    assert (refused.status, "see own_agent.py" in refused.err) == (2, True)
     scored = medcta("run", config, "--mode=eval")
     assert (scored.status, "scores of its old source" in scored.err) == (0, True)
     Path("own_agent.py").unlink()
@@ -224,3 +226,52 @@ def test_a_nan_or_a_broken_view_spoils_nothing_and_an_edited_grader_is_named(med
     del sys.modules["own_grader"]
     assert (done.status, "source of dataset e has changed" in done.err) == (0, True)
     assert "source changed during the run: own_grader.py" in summary()["m"]["e", "labels"]
+
+
+def test_the_key_in_the_environment_never_stands_in_for_an_endpoints_own(medcta, model, monkeypatch):
+    entry = json.dumps([endpoint("m", model.url, key="sk-gateway-123456789")])
+    medcta("run", write_config(model.url), "--limit=1", f"--set=models={entry}")
+    assert "123456789" not in (newest_run() / "run.json").read_text()
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai-only")
+    monkeypatch.setenv("GATEWAY", "sk-gateway-rotated")
+    assert "--set model.key_env=VARIABLE" in medcta("run", newest_run(), "--limit=2").err
+    medcta("run", newest_run(), "--limit=3", "--set=model.key_env=GATEWAY")
+    sent = [headers["Authorization"] for headers in model.headers[::3]]
+    assert sent == ["Bearer sk-gateway-123456789", "Bearer EMPTY", "Bearer sk-gateway-rotated"]
+
+
+def test_a_mistyped_model_or_judge_does_not_stay_in_the_run(medcta, serve, model):
+    judge, gone = serve(steady_judge), f"{model.origin}/gone"
+    medcta("run", write_config(model.url), "--judge=openai/judge", "--judge-base-url", judge.url)
+    first = summary()
+    assert (
+        medcta("run", newest_run(), "-m", "eval", "--judge=openai/jugde", "--judge-base-url", gone).status
+        == 1
+    )
+    assert (medcta("run", newest_run(), "--mode=eval").status, summary()) == (0, first)
+    assert medcta("run", newest_run(), "--model=openai/typo", "--base-url", gone).status == 1
+    done = medcta("run", newest_run(), "--model=openai/right", "--base-url", model.url)
+    assert (done.status, list(summary()), "typo never replied" in done.err) == (0, ["m", "right"], True)
+
+
+def test_a_forgotten_flag_of_a_benchmark_is_the_runs_own(medcta):
+    Path("replay").mkdir()
+    command = "run", "eval_medcta_e2e", "--model=baseline/reference"
+    medcta(*command, "--data=sample", "--tool-server=replay", "--limit=1")
+    assert medcta(*command, "--reuse", "--limit=2").status == 0
+    assert medcta("run", newest_run(), "--limit=3").status == 0
+    assert "tools: replayed" in summary()["reference"]["medcta_e2e", "labels"]
+
+
+def answer(task, text):
+    return text
+
+
+def test_other_arguments_make_another_agent(model):
+    def play(text, **options):
+        return run(write_config(model.url, ("every",)), agent=functools.partial(answer, text=text), **options)
+
+    play("20 mg", limit=1)
+    assert play("20 mg", reuse=True).complete
+    with pytest.raises(InputError, match="see the arguments of answer"):
+        play("22 mg", reuse=True)

@@ -117,7 +117,8 @@ def test_values_read_as_typed(text, value):
 @pytest.mark.parametrize(
     ("name", "value", "secret"),
     [
-        ("question_key", "question_text", False),
+        ("question_key", "question-short", False),
+        ("rubric_key", "rubric_v2", False),
         ("answer_keys", ["gold", "alt"], False),
         ("eos_token", "<|im_end|>", False),
         ("key", "word", True),
@@ -148,7 +149,7 @@ def test_a_dry_run_estimates_what_the_run_then_uses(medcta, serve):
     used = summary()["m"]
     assert tokens == pytest.approx(int(used["every_with_gt", "input_tokens"]), rel=0.25)
     assert cost == pytest.approx(tokens / 1000, abs=0.01)
-    assert re.search(r"InstAcc=100.0, cost=\d", done.err)
+    assert re.search(r"ToolAcc=100.0, cost=\d", done.err)
     assert estimate("--reuse", "--repeats=2")[:2] == [
         int(used["every_with_gt", f"{n}put_tokens"]) for n in ("in", "out")
     ]

@@ -89,3 +89,11 @@ def test_format_1_shows_its_replies_and_says_that_it_has_no_requests(medcta):
     assert "incomplete" in medcta("runs", ".").out
     refused = medcta("export", ".", "--format", "messages")
     assert (refused.status, "stored no requests" in refused.err) == (2, True)
+
+
+def test_the_config_that_format_1_saved_repeats_its_run(medcta, serve):
+    (saved,) = (HERE / "format_1_killed").glob("*/configs/*.py")
+    url = serve(every_benchmark.script).url
+    assert medcta("run", saved, "--base-url", url, "--judge-base-url", url).status == 0
+    then = scores(HERE / "format_1_killed/finished.csv")
+    assert {(k[0], k[2], v) for k, v in then.items()} <= {(k[0], k[2], v) for k, v in scores().items()}
