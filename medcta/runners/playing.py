@@ -5,6 +5,7 @@ import contextlib
 import resource
 from collections.abc import AsyncIterator, Mapping
 
+from medcta.agents.outside import CannotPlay
 from medcta.benchmarks import Player
 from medcta.errors import InputError
 from medcta.llms.client import Endpoints
@@ -45,6 +46,8 @@ async def play_episode(
         )
         episode: Episode = await benchmark.play(task, player)
         stored = episode.model_dump(mode="json")
+    except CannotPlay:
+        raise
     except Exception as error:
         ledger.add_failure(key, explain(error))
         return None

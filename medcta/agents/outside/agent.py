@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt, PrivateAttr
 
 from medcta.agents.outside.session import Failure, Limits, Player, Session
 from medcta.environments import Environment
-from medcta.errors import InputError, Stopped
+from medcta.errors import InputError
 from medcta.llms.spec import Concurrency
 from medcta.settings import Settings
 from medcta.types import Record
@@ -20,6 +20,10 @@ _UNMETERED = (
     "the agent answered without calling the run's model, so its cost is unknown and the budget cannot be "
     "kept. Have it call the base URL that it is given, or run without a budget"
 )
+
+
+class CannotPlay(InputError):
+    """The agent cannot start, or cannot be held to the budget. This ends the whole run."""
 
 
 class Ending(Record):
@@ -39,9 +43,16 @@ class _Shared:
 
     loop: asyncio.AbstractEventLoop
     places: asyncio.Semaphore
+    held_back: int
+    """Under a budget, episodes run one at a time until the agent is seen to call the run's model."""
     stopped: str | None = None
     has_failed: bool = False
     warned_of: set[str] = field(default_factory=set)
+
+    def open_all_places(self) -> None:
+        for _ in range(self.held_back):
+            self.places.release()
+        self.held_back = 0
 
 
 class OutsideAgent(Settings):
@@ -71,29 +82,33 @@ class OutsideAgent(Settings):
         Raises `Unscored` if the model or a tool had an outage, whatever the agent made of it.
         """
         if self._shared is None or self._shared.loop is not asyncio.get_running_loop():
-            self._shared = _Shared(asyncio.get_running_loop(), asyncio.Semaphore(self.concurrency))
+            places = 1 if player.budgeted else self.concurrency
+            self._shared = _Shared(
+                asyncio.get_running_loop(), asyncio.Semaphore(places), self.concurrency - places
+            )
         shared = self._shared
         async with shared.places:
             if not shared.stopped:
                 try:
                     return await self._play(environment, player, shared, spare)
                 except InputError as error:
-                    if not shared.stopped:
-                        log.error("%s", error)
-                        shared.stopped = str(error)
-            raise Stopped(shared.stopped)
+                    shared.stopped = shared.stopped or str(error)
+            raise CannotPlay(shared.stopped)
 
     async def _play(self, environment: Environment, player: Player, shared: _Shared, spare: int) -> Ending:
         from medcta.agents.outside.server import published
 
         limits = Limits(self.max_turn + spare, self.max_actions + spare, self.timeout)
-        session = Session(environment, player, limits)
+        session = Session(environment, player, limits, shared.open_all_places)
+        player.label("played by", f"an outside agent, with up to {self.max_turn} model calls a task")
         answer = failure = None
         try:
             async with published(session):
                 answer = session.hide(await session.supervise(self.work(session)))
         except Failure as error:
             failure = session.hide(str(error))
+            when = "in mid-task" if session.calls or session.actions else "before any call"
+            player.label("agent failed on some tasks", when)
             if not shared.has_failed:
                 log.warning(
                     "%s. Such episodes are scored without an answer; the report has their logs", failure

@@ -29,6 +29,11 @@ def outside_agent(entry: Any) -> OutsideAgent | None:
             return None
         agent: OutsideAgent = build({**entry, "type": cls})
         return agent
+    if isinstance(entry, str) and entry.partition(":")[0].endswith(".py"):  # importing it would run it
+        raise ValueError(
+            f"{entry!r} names a file. Give a function as MODULE:FUNCTION, such as my_agent:solve, "
+            "or a program as --agent-command 'python my_agent.py'"
+        )
     if isinstance(entry, str) and (":" in entry or "." in entry):
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))

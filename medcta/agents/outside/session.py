@@ -52,7 +52,9 @@ class Limits:
 class Session:
     """Passes an agent's calls on to the model and the environment, and counts them."""
 
-    def __init__(self, environment: Environment, player: Player, limits: Limits) -> None:
+    def __init__(
+        self, environment: Environment, player: Player, limits: Limits, on_chat: Callable[[], None]
+    ) -> None:
         self.environment, self.model = environment, player.model
         self.key = secrets.token_hex(16)
         self.url = ALIAS
@@ -60,7 +62,7 @@ class Session:
         self.calls = self.actions = 0
         self.ignored: set[str] = set()
         """The settings that the agent sent with its model calls, and that were not passed on."""
-        self._player, self._limits, self._log = player, limits, ""
+        self._player, self._limits, self._on_chat, self._log = player, limits, on_chat, ""
         self._loop = asyncio.get_running_loop()
         self._over = asyncio.Event()
         self._failure: Failure | None = None
@@ -105,6 +107,7 @@ class Session:
         return text.replace(ALIAS, self.url)
 
     async def chat(self, request: Request) -> Reply:
+        self._on_chat()
         if self.calls >= self._limits.calls:
             self.fail(f"the agent asked for more than max_turn={self._limits.calls} model calls")
         self.calls += not self._over.is_set()

@@ -85,7 +85,7 @@ def by_responses(client, task, streamed, chained=False):
 def test_a_tool_loop_gives_the_model_the_same_history_by_either_api(loop, streamed):
     player, toy = ScriptedPlayer(two_calls_then_an_answer), Toy()
     ending = with_client(lambda client, task: loop(client, task, streamed), player, toy)
-    assert (json.loads(ending.answer), ending.calls, player.labels) == (["4.1", 7, 3], 3, {})
+    assert (json.loads(ending.answer), ending.calls, [*player.labels]) == (["4.1", 7, 3], 3, ["played by"])
     assert toy.calls == [("lookup", {"codes": ["K"]})] * 2
     assert player.requests[-1].functions == (LOOKUP,)
     assert [

@@ -14,8 +14,8 @@ import pytest
 import requests
 from pydantic import TypeAdapter
 
-from medcta.agents.outside import Program, PythonFunction, outside_agent
-from medcta.errors import InputError, Outage, Stopped, Unscored
+from medcta.agents.outside import CannotPlay, Program, PythonFunction, outside_agent
+from medcta.errors import InputError, Outage, Unscored
 from medcta.settings import hide_secrets
 from medcta.types import Image
 from tests.support.runs import wait_until
@@ -41,6 +41,8 @@ def test_each_form_of_the_agent_key():
     ] * 4
     with pytest.raises(ValueError, match="did you mean 'timeout'"):
         outside_agent(dict(command="a", timout=1))
+    with pytest.raises(ValueError, match="names a file"):
+        outside_agent("my_own_agent.py:solve")
     with pytest.raises(ValueError, match="cannot hold SEARCH_KEY"):
         outside_agent(dict(command="SEARCH_KEY=0123456789 a"))
 
@@ -63,7 +65,10 @@ def test_a_program_reads_the_task_and_gets_none_of_our_keys(monkeypatch):
     player = ScriptedPlayer()
     ending = play(dict(command=command, keep_env="SEARCH_KEY"), Toy("µg? ", (Image(b"pixels"),)), player)
     assert (ending.answer, ending.log) == ("µg? pixels", "at http://episode.localhost/mcp\n")
-    assert player.labels == {"agent": "unmetered"}
+    assert player.labels == {
+        "played by": "an outside agent, with up to 50 model calls a task",
+        "agent": "unmetered",
+    }
     seen = dict(line.partition("=")[::2] for line in Path("seen").read_text().splitlines())
     assert not set(ours.values()) & set(seen.values())
     assert (seen["SEARCH_KEY"], seen["PLAIN"], seen["MEDCTA_MODEL"]) == ("its own", "kept", "org/scripted")
@@ -143,11 +148,29 @@ def test_some_faults_stop_all_later_episodes(command, budgeted, said):
 
     async def twice():
         for _ in range(2):
-            with pytest.raises(Stopped, match=said):
+            with pytest.raises(CannotPlay, match=said):
                 await agent.run(Toy(), ScriptedPlayer(budgeted=budgeted))
 
     asyncio.run(twice())
     assert Path("starts").read_text() == "\n"
+
+
+def test_under_a_budget_one_episode_runs_until_the_agent_calls_the_model():
+    started, all_three = [], threading.Barrier(3, timeout=30)
+
+    def agent(task):
+        started.append(task)
+        time.sleep(0.1)
+        alone = len(started) == 1
+        ask(task)
+        all_three.wait()
+        return alone
+
+    async def episodes():
+        shared = PythonFunction(function=agent, concurrency=3)
+        return await asyncio.gather(*(shared.run(Toy(), ScriptedPlayer(budgeted=True)) for _ in range(3)))
+
+    assert [ending.answer for ending in asyncio.run(episodes())] == ["true", "false", "false"]
 
 
 def down(request):

@@ -124,6 +124,7 @@ def test_a_crash_is_scored_and_its_log_is_in_the_report(medcta, serve):
     finished = medcta("run", config(serve(None), limit=1), "--agent-command", command)
     assert (finished.status, summary()["m"][NAME, "SuccessRate"]) == (0, "0.00")
     assert "warning: the agent crashed" in finished.err
+    assert "agent failed on some tasks: before any call" in " ".join(finished.out.split())
     shown = {e["label"]: e["text"] for e in result("m", NAME)["episodes"][0]["view"]["entries"]}
     assert shown["Agent failure"].endswith("exit status 1: Lost my way")
     assert shown["Agent's log"] == "Lost my way\n"
@@ -144,7 +145,7 @@ def test_an_unmetered_function_is_labelled_and_refused_under_a_budget(medcta, se
     finished = medcta(*command)
     assert (finished.status, "unmetered" in finished.out) == (0, True)
     finished = medcta(*command, "--budget", 5, "-w", "budgeted")
-    assert finished.status != 0
+    assert finished.status == 2
     assert "the budget cannot be kept" in finished.err
 
 
@@ -153,3 +154,9 @@ def test_a_program_that_cannot_start_stops_the_run_before_it_begins(medcta, serv
     finished = medcta("run", config(serve(None)), "--agent-command", command)
     assert (finished.status, "the agent cannot start" in finished.err) == (2, True)
     assert not Path("outputs").exists()
+
+
+def test_a_failed_import_ends_the_run_with_its_cause_and_no_scores(medcta, serve):
+    finished = medcta("run", config(serve(None)), "--agent-command", f"{PYTHON} -c 'import no_framework'")
+    assert (finished.status, finished.out) == (2, "")
+    assert finished.err.count("No module named 'no_framework'") == 1
