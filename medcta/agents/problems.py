@@ -12,7 +12,7 @@ from medcta.environments import Action, Environment, Service, task_text
 from medcta.prompts import load_prompts, render
 from medcta.types import LLM, Function, FunctionCall, Message, Observation
 
-_OPENING = load_prompts(Path(__file__).parent / "prompts" / "problem", {})["opening"]
+OPENING = load_prompts(Path(__file__).parent / "prompts" / "problem", {})["opening"]
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,12 @@ class ProblemEnvironment:
     problem: Problem
     toolbox: Toolbox
     services: Mapping[str, Service] = field(default_factory=dict)
+    how: str = OPENING
+    """The template of an outside agent's instructions. Our own agents have prompts of their own."""
 
     @property
     def opening(self) -> Sequence[Message]:
-        how = render(_OPENING, files=self.problem.files, tools=bool(self.problem.tools))
+        how = render(self.how, files=self.problem.files, tools=bool(self.problem.tools))
         return Message("system", how), Message("user", self.problem.question)
 
     @property

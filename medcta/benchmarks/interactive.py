@@ -4,7 +4,6 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
 from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, model_validator
@@ -15,15 +14,15 @@ from medcta.agents.choice import TEXT, build_agent, choose_agent, substitution, 
 from medcta.agents.contract import max_turn
 from medcta.agents.loop import Actor, take_turns
 from medcta.agents.outside import OutsideAgent
-from medcta.agents.problems import solve
+from medcta.agents.problems import OPENING, ProblemEnvironment, solve
 from medcta.benchmarks.base import Benchmark
 from medcta.benchmarks.episodes import InteractiveEpisode, Played, Transcript, view_transcript, with_ending
+from medcta.benchmarks.openings import stored_opening
 from medcta.benchmarks.player import Player, Services
 from medcta.environments import Environment, Particulars
 from medcta.environments.perturbations import MAX_OUTAGES, PERTURBATIONS, Encounter, Perturbation
 from medcta.environments.wrappers import Recorder, Wrapping
 from medcta.llms.spec import ModelSpec
-from medcta.prompts import load_prompts
 from medcta.settings import Name, build, naming, refuse_unknown
 from medcta.types import Entry, Episode, EpisodeView, Score, Task
 
@@ -49,11 +48,6 @@ def _build_wrapping(entry: Any) -> Wrapping:
     if not hasattr(wrapping := build(entry), "wrap"):
         raise ValueError("is not a wrapper: it has no `wrap(environment, task)`")
     return cast(Wrapping, wrapping)
-
-
-def opening_template(prompts: Path, replaced: str | None) -> str:
-    """A benchmark's instructions for an agent that acts by its tools, or the config's in their place."""
-    return load_prompts(prompts / "tools", {"opening": replaced} if replaced else {})["opening"]
 
 
 class Interactive(Benchmark[T, E]):
@@ -215,6 +209,11 @@ class Interactive(Benchmark[T, E]):
         """None for a baseline, which acts in the benchmark's default way."""
         return (model.agent or self.agent) if model.is_live else None
 
+    async def opening_for(self, models: Sequence[ModelSpec], shipped: str, services: Services) -> str:
+        """The opening to use. If a model will be sent it, the run stores it and keeps that wording."""
+        sent = any(isinstance(self.agent_of(model), OutsideAgent | FunctionCalling) for model in models)
+        return await stored_opening(self.abbr, shipped, services) if sent else shipped
+
     def agent_in(self, player: Player) -> Any:
         return None if player.scripted else player.agent or self.agent
 
@@ -249,6 +248,21 @@ class ToolUse(Interactive[T, E]):
 
     agent: Annotated[Any, BeforeValidator(build_agent)] = Field(default_factory=FunctionCalling)
     """For the models that name none of their own."""
+
+    @contextlib.asynccontextmanager
+    async def playing(
+        self, tasks: Sequence[T], models: Sequence[ModelSpec], services: Services
+    ) -> AsyncIterator[dict[str, str]]:
+        outside = [model for model in models if isinstance(self.agent_of(model), OutsideAgent)]
+        how = await self.opening_for(outside, OPENING, services)
+        async with super().playing(tasks, models, services) as conditions:
+            if (session := self._session) and how != OPENING:
+
+                async def as_stored(task: T, player: Player) -> Environment:
+                    return replace(cast(ProblemEnvironment, await session.environment(task, player)), how=how)
+
+                self._session = replace(session, environment=as_stored)
+            yield conditions
 
     def requests(self, task: T, model: ModelSpec) -> tuple[int, int]:
         return 1, self.spare_turns + max_turn(self.agent_of(model) or SCRIPT_READER)

@@ -14,7 +14,7 @@ from medcta.agents.loop import UNSERVED
 from medcta.agents.outside import OutsideAgent
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
-from medcta.benchmarks.interactive import Interactive, Session, opening_template
+from medcta.benchmarks.interactive import Interactive, Session
 from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
 from medcta.benchmarks.medagentbench.commands import read_commands
@@ -48,6 +48,7 @@ from medcta.benchmarks.medagentbench.sample import fresh_tasks
 from medcta.benchmarks.medagentbench.server import check_installed
 from medcta.benchmarks.medagentbench.synthetic import complete_records
 from medcta.benchmarks.medagentbench.tasks import OWN, EhrEpisode, EhrTask
+from medcta.benchmarks.openings import opening_template
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError, Unscored
 from medcta.files import digest, read_json
@@ -117,7 +118,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
     def model_post_init(self, _: Any) -> None:
         self.path = self.path or self.data_file
         self.prompts = load_prompts(PROMPT_FOLDER, self.prompts)
-        opening_template(PROMPT_FOLDER, self.opening)
+        self.opening = self.opening and opening_template(PROMPT_FOLDER, self.opening)
         if self.records and self.fhir_api_base:
             raise ValueError("records are for the embedded server: give them or fhir_api_base, not both")
 
@@ -179,7 +180,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
             # For every task, so that --limit changes no chart.
             records = complete_records(self._tasks, load_records(self._record_files()), self.seed)
             opened = embedded(records, self.seed, services.endpoints)
-        opening = opening_template(PROMPT_FOLDER, self.opening)
+        opening = self.opening or await self.opening_for(models, opening_template(PROMPT_FOLDER), services)
         async with opened as connection:
             ehr = Ehr(connection, self._functions, opening, self.max_response_chars)
             yield Session(

@@ -13,7 +13,7 @@ from medcta.agents.loop import UNSERVED
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.helpers import Helper
-from medcta.benchmarks.interactive import Interactive, Session, opening_template
+from medcta.benchmarks.interactive import Interactive, Session
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medrbench import metrics, paper, views
 from medcta.benchmarks.medrbench.audit import audit_cases, playable
@@ -33,6 +33,7 @@ from medcta.benchmarks.medrbench.play import (
     most_replies,
 )
 from medcta.benchmarks.medrbench.released import import_replies
+from medcta.benchmarks.openings import opening_template
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError
 from medcta.judge import Judge, gather_scores
@@ -73,7 +74,7 @@ class MedRBench(Interactive[Case, Consultation]):
 
     def model_post_init(self, _: Any) -> None:
         self.prompts = load_prompts(_PROMPTS / "play", self.prompts)
-        opening_template(_PROMPTS, self.opening)
+        self.opening = self.opening and opening_template(_PROMPTS, self.opening)
         self.judge_prompts = load_prompts(_PROMPTS / "judge", self.judge_prompts)
         if self.keeper and not self.keeper.is_live:
             raise ValueError(f"keeper: {self.keeper.abbr} is a baseline, and cannot keep the record")
@@ -125,7 +126,8 @@ class MedRBench(Interactive[Case, Consultation]):
     async def session(
         self, tasks: Sequence[Case], models: Sequence[ModelSpec], services: Services
     ) -> AsyncIterator[Session]:
-        prompts = self.prompts | {"opening": opening_template(_PROMPTS, self.opening)}
+        opening = self.opening or await self.opening_for(models, opening_template(_PROMPTS), services)
+        prompts = self.prompts | {"opening": opening}
         keeper = (
             Helper.open("record keeper", "keeper", self.keeper, services) if self.mode in MULTI_TURN else None
         )
