@@ -64,7 +64,9 @@ def apply_flags(variables: Mapping[str, Any], flags: Flags) -> dict[str, Any]:
     if flags.vision:
         config["datasets"] = _with_vision(listed(config.get("datasets")), flags.vision)
     for key, value in flags.overrides:
-        config = set_key(config, key, value)
+        config = set_key(
+            config, f"dataset.{key}" if key.partition(".")[0] in DATASET_DEFAULTS else key, value
+        )
     return config
 
 

@@ -1,6 +1,7 @@
 """The wire format of Chat Completions."""
 
 import base64
+import functools
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -134,6 +135,7 @@ def cleaned(value: Any) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
+@functools.lru_cache(16)  # every model that is shown an image then shares one copy of its text
 def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
 

@@ -55,7 +55,14 @@ def as_figure(exhibit: Exhibit, kind: str, file_type: str) -> bytes:
         if any(cell.partial for panel in panels for cell in panel.cells.values()):
             notes.append("* Over the scored tasks only.")
         if text := one_line(" ".join([*notes, *exhibit.notes(panels)])):
-            figure.text(0.01, 0, textwrap.fill(text, 140), va="top", fontsize=6.5, color=_GREY)
+            figure.text(
+                0.01,
+                0,
+                textwrap.fill(text, round(20 * figure.get_figwidth())),
+                va="top",
+                fontsize=6.5,
+                color=_GREY,
+            )
         file = io.BytesIO()
         figure.savefig(file, format=file_type, dpi=300, bbox_inches="tight", metadata=_NO_DATE[file_type])
     return file.getvalue()

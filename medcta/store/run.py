@@ -118,13 +118,15 @@ class RunFolder:
         """Bind a name to the settings behind its replies, or refuse with the difference."""
         stored = self.manifest.identities.setdefault(name, identity)
         if stored != identity:
-            difference = difflib.unified_diff(_lines(stored), _lines(identity), lineterm="", n=0)
+            difference = difflib.unified_diff(
+                _lines(stored, identity), _lines(identity, stored), lineterm="", n=0
+            )
             changed = [line[:200] for line in list(difference)[2:] if not line.startswith("@@")]
             raise InputError(
                 f"{self.path} was run with a different {name} (- then, + now):\n  "
                 + "\n  ".join(changed[:20])
                 + f"\nIt was started by: {self.manifest.started_by}"
-                + "\nRestore the setting, give this one another abbr, or start a new run without --reuse."
+                + "\nRestore the setting, start a new run, or give this one another name (--set model.abbr=NAME)."
             )
 
     def predictions(self, model: str, dataset: str, *, baseline: bool = False) -> Ledger:
@@ -228,9 +230,15 @@ class RunFolder:
         return spare
 
 
-def _lines(value: Any, path: str = "") -> list[str]:
+def _lines(value: Any, other: Any, path: str = "") -> list[str]:
+    """An identity as lines, to be compared with those of `other`."""
     if isinstance(value, dict) and value:
-        return [line for key in sorted(value) for line in _lines(value[key], f"{path}.{key}".lstrip("."))]
+        other = other if isinstance(other, dict) else {}
+        if path and "type" in value and value["type"] != other.get("type"):  # every key would differ
+            return [f" {path}: {value['type']}"]
+        return [
+            line for k in sorted(value) for line in _lines(value[k], other.get(k), f"{path}.{k}".lstrip("."))
+        ]
     if isinstance(value, str) and "\n" in value:
         return [f" {path}: {line}" for line in value.split("\n")]
     return [f" {path}: {json.dumps(value)}"]
