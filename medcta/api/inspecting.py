@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from medcta.benchmarks.episodes import FAILURE_ENTRY, LOG_ENTRY
 from medcta.config.flags import Flags
 from medcta.config.planning import load_plan
 from medcta.errors import InputError
@@ -93,7 +94,9 @@ def _score_lines(episode: EpisodeResult) -> Iterator[str]:
     yield ", ".join(
         f"{n} {f'{s.value:g}/{s.total:g}' if s.scored else 'unscored'}" for n, s in scores.items()
     )
-    yield from [f"Failure: {episode.view.failure}"] if episode.view and episode.view.failure else []
+    if view := episode.view:
+        yield from [f"Failure: {view.failure}"] if view.failure else []
+        yield from (f"-- {e.label}\n{e.text}" for e in view.entries if e.label in (FAILURE_ENTRY, LOG_ENTRY))
 
 
 def _facts(run: RunFolder) -> tuple[str, ...]:

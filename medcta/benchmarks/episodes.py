@@ -11,6 +11,7 @@ from medcta.agents.outside import Ending
 from medcta.environments import Action
 from medcta.types import Entry, Episode, EpisodeView, Reply
 
+FAILURE_ENTRY, LOG_ENTRY = "Agent failure", "Agent's log"
 AGENT_FAILURE = "agent failure"
 
 
@@ -71,8 +72,8 @@ def with_ending(view: EpisodeView, episode: InteractiveEpisode) -> EpisodeView:
     """The view, followed by an outside agent's failure and log."""
     if (ending := episode.ending) is None:
         return view
-    failed = [Entry(label="Agent failure", text=ending.failure, ok=False)] if ending.failure else []
-    logged = [Entry(label="Agent's log", text=ending.log)] if ending.log.strip() else []
+    failed = [Entry(label=FAILURE_ENTRY, text=ending.failure, ok=False)] if ending.failure else []
+    logged = [Entry(label=LOG_ENTRY, text=ending.log)] if ending.log.strip() else []
     if ending.failure:
         blamed = {"failure": AGENT_FAILURE}
         published = view.published and view.published.model_copy(update=blamed)

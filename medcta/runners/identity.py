@@ -126,6 +126,11 @@ def _children(settings: Any) -> Collection[tuple[str, Any]]:
 def _check_agent(name: str, agent: Any, run: RunFolder, *, plays: bool) -> None:
     if not (changed := _changed(f"agent of {name}", agent, run, record=plays)):
         return
+    kind, _, abbr = name.partition(" ")
+    own = (pair for pair in run.manifest.pairs if pair[kind == "dataset"] == abbr)
+    if not any(run.predictions(*pair).episodes for pair in own):  # it has been mended after failing to start
+        run.manifest.sources[f"agent of {name}"] = sources(agent)
+        return
     problem = f"the agent of {name} has changed since it played in {run.path}: see {', '.join(changed)}"
     if plays:
         raise InputError(

@@ -126,7 +126,8 @@ class RunFolder:
                 f"{self.path} was run with a different {name} (- then, + now):\n  "
                 + "\n  ".join(changed[:20])
                 + f"\nIt was started by: {self.manifest.started_by}"
-                + "\nRestore the setting, start a new run, or give this one another name (--set model.abbr=NAME)."
+                + "\nRestore the setting, start a new run, or give this one another abbr, "
+                + "as with --set model.abbr=NAME."
             )
 
     def predictions(self, model: str, dataset: str, *, baseline: bool = False) -> Ledger:

@@ -60,7 +60,7 @@ def by_kind():
 @pytest.fixture(autouse=True)
 def forget_agents():
     yield
-    sys.modules.pop("my_agent", None)
+    sys.modules.pop("my_function", None)
 
 
 def test_an_order_that_is_only_claimed_fails(medcta, serve):
@@ -134,8 +134,25 @@ def test_the_function_in_the_docs_wins_every_kind_of_task(medcta, serve):
     write_examples(ROOT / "docs/agents.md")
     server = serve(ToolCallingModel(medagentbench_plan))
     model = ("--model", "openai/m", "--base-url", server.url)
-    assert medcta("run", "eval_medagentbench", *model, "--agent", "my_agent:solve", "--limit", 10).status == 0
+    assert (
+        medcta("run", "eval_medagentbench", *model, "--agent", "my_function:solve", "--limit", 10).status == 0
+    )
     assert list(by_kind().values()) == [100] * 10
+
+
+def test_the_program_in_the_docs_can_be_mended_until_it_has_played(medcta, serve):
+    working = write_examples(ROOT / "docs/agents.md")["my_agent.py"]
+    Path("my_agent.py").write_text("import no_framework")
+    model = ("--model", "openai/m", "--base-url", serve(ToolCallingModel(medagentbench_plan)).url)
+    command = ("run", "eval_medagentbench", *model, "--agent-command", f"{PYTHON} my_agent.py", "--limit=1")
+    assert medcta(*command).status == 2
+    Path("my_agent.py").write_text(working)
+    assert medcta(*command, "--reuse").status == 0
+    assert list(by_kind().values()) == [100]
+    Path("my_agent.py").write_text("raise KeyError('lost')")
+    assert "see my_agent.py" in medcta(*command, "--reuse").err
+    medcta(*command)
+    assert "KeyError: 'lost'" in medcta("show", "outputs/default", "--task=*").out
 
 
 def test_an_unmetered_function_is_labelled_and_refused_under_a_budget(medcta, serve):
