@@ -27,7 +27,7 @@ from medcta.runners.identity import claim
 from medcta.runners.local import run_local, unwatched
 from medcta.runners.plan import Plan
 from medcta.runners.playing import check_open_files
-from medcta.runners.preview import preview
+from medcta.runners.preview import baselines_cost, preview
 from medcta.runners.progress import show_progress
 from medcta.runners.saved_config import config_text, remember
 from medcta.runners.slurm import check_slurm, preview_jobs, run_slurm
@@ -127,6 +127,8 @@ def _prepare(options: Options) -> _Job | Run:
         _check_for_jobs(flags)
         check_slurm(plan, plan.slurm, infer=infer, evaluate=evaluate, dry_run=options.dry_run)
     if not options.dry_run:
+        if plan.judge_baselines and evaluate:
+            log.warning("%s", asyncio.run(baselines_cost(plan, reused)))
         return _Job(plan, flags, reused, infer, evaluate)
     if reused:
         claim(plan, reused, infer=infer)

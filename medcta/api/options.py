@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _Several = BeforeValidator(listed)
 _Path = Annotated[str | None, BeforeValidator(lambda given: None if given is None else os.fspath(given))]
-_TOP_LEVEL = ("work_dir", "repeats", "budget", "perturb")
+_TOP_LEVEL = ("work_dir", "repeats", "budget", "perturb", "judge_baselines")
 _SLURM_KEYS = ("partition", "quotatype", "qos", "retry")
 
 
@@ -54,6 +54,7 @@ class Keywords(Settings):
     agent_command: str | None = None
     judge: Annotated[list[Any], _Several] = Field(default_factory=list)
     judge_base_url: Annotated[list[str], _Several] = Field(default_factory=list)
+    judge_baselines: bool | None = None
     vision_model: str | None = None
     vision_base_url: str | None = None
     max_num_workers: PositiveInt | None = None

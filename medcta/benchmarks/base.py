@@ -26,6 +26,8 @@ class Baseline(Generic[T]):
 
     model: Callable[[T], LLM]
     role: Literal["floor", "ceiling"] | None = None
+    needs_judge: bool = False
+    """Whether it shows nothing without a judge. It is then added only with `--judge-baselines`."""
 
 
 class Benchmark(Settings, Generic[T, E]):
@@ -142,6 +144,12 @@ class Benchmark(Settings, Generic[T, E]):
     def notes(self, tasks: Sequence[T]) -> Sequence[str]:
         """Labels that go wherever the scores go, such as that the data is synthetic."""
         return ()
+
+    def score_labels(
+        self, totals: Mapping[str, float | None], conditions: Mapping[str, Sequence[str]]
+    ) -> dict[str, str]:
+        """Labels that go wherever one model's scores go, given its metrics and its conditions of play."""
+        return {}
 
     def published(self, tasks: Sequence[T]) -> dict[str, dict[str, float]]:
         """The paper's scores by model and metric, if these tasks are the official set."""

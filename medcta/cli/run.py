@@ -70,6 +70,7 @@ def add_command(commands: Commands) -> None:
         "--agent-command", metavar="COMMAND", help="your own agent, as a program that is run for each episode"
     )
     add_judge_flags(group)
+    add("--judge-baselines", action="store_true", help="give judged metrics a floor and a ceiling, at a cost")
     add("--vision-model", metavar="PROVIDER/NAME", help="the model behind the tools that describe images")
     add("--vision-base-url", metavar="URL", help="its endpoint")
     add(

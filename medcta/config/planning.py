@@ -33,6 +33,8 @@ def load_plan(
     source = source or read_source(flags)
     run = source.run or run
     config = with_twins(load_config(flags, source, run, plays=plays))
+    if flags.top_level.get("judge_baselines") and not config.judge:
+        raise InputError("--judge-baselines needs a judge: add --judge openai/NAME")
     if config.perturb and flags.episodes_from:
         raise InputError("recorded replies cannot be perturbed, so leave out --perturb")
     if flags.models and flags.episodes_from:
@@ -74,6 +76,7 @@ def load_plan(
         run_name=source.assigned.run_name if source.assigned else RUN_NAME,
         judges=config.judge,
         baselines=config.baselines,
+        judge_baselines=config.judge_baselines and bool(config.judge),
         budget=config.budget,
         concurrency=flags.concurrency,
         model_limits=config.episodes_at_once.agent,

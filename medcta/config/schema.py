@@ -67,6 +67,8 @@ class RunConfig(Settings):
     budget: PositiveFloat | None = None
     baselines: bool = True
     """Whether to add each benchmark's floor and ceiling."""
+    judge_baselines: bool = False
+    """Whether the judge scores them too, which costs requests."""
     perturb: Annotated[list[str], BeforeValidator(_perturbations)] = Field(default_factory=list)
     """Each adds a dataset `<abbr>+<name>` beside each clean one."""
     work_dir: str = "outputs/default"

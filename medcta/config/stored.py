@@ -56,6 +56,7 @@ def inherit(variables: Mapping[str, Any], flags: Flags, run: RunFolder, *, plays
         config["judge"] = [_usable(run, "judge", entry) for entry in manifest.config.get("judge", ())]
     if config.get("budget") is None:
         config["budget"] = manifest.config.get("budget")
+    config.setdefault("judge_baselines", manifest.config.get("judge_baselines", False))
     if "datasets" in config:
         config["datasets"] = [_with_forgotten(entry, config, run) for entry in listed(config["datasets"])]
     return config

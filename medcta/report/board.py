@@ -45,6 +45,7 @@ def labels(info: DatasetInfo, result: Result) -> list[str]:
     """What must be said wherever this result's scores go."""
     scripted = [] if result.role == "model" else [SCRIPTED]
     conditions = [f"{name}: {', '.join(values)}" for name, values in result.conditions.items()]
+    conditions += [f"{name}: {value}" for name, value in result.labels.items()]
     judges = [f"judged by {', '.join(result.judges)}"] if result.judges else []
     names = result.usage["model"].served if "model" in result.usage else []
     served = [f"served as {', '.join(names)}"] if set(names) - {result.model} else []

@@ -43,6 +43,9 @@ def spenders(board: Board) -> list[tuple[str, Usage]]:
     for result in board.run.results:
         for role, usage in result.usage.items():
             found.setdefault((result.model, role), []).append(usage)
+    for result in board.run.baselines:  # a helper model may have answered them
+        for role, usage in result.usage.items():
+            found.setdefault(("the baselines", role), []).append(usage)
     own = [
         (model if role == "model" else f"{role} for {model}", combined(usages))
         for (model, role), usages in found.items()

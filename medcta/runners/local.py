@@ -56,7 +56,9 @@ async def run_local(
 
 async def unjudged(plan: Plan, run: RunFolder) -> dict[tuple[str, str], set[str]]:
     """The played tasks that cannot be scored without a request, by model and dataset name."""
-    whole = Shard({pair.names: frozenset(task.id for task in pair.dataset.tasks) for pair in plan.pairs})
+    whole = Shard(
+        {pair.names: frozenset(task.id for task in pair.dataset.tasks) for pair in plan.paid_pairs()}
+    )
     await (sitting := _Sitting(plan, run, False, True, whole, "not asked yet")).run(unwatched)
     return sitting.unjudged
 
@@ -117,7 +119,7 @@ class _Sitting:
         self.services = Services(self.folder, self.endpoints, plan.judges)
         self.slots = Slots(plan)
         pairs = (
-            [p for p in plan.pairs if p.names in shard.tasks]
+            [p for p in plan.paid_pairs() if p.names in shard.tasks and (self.evaluate or not p.added)]
             if shard
             else [*plan.pairs, *plan.added_baselines()]
         )
@@ -139,7 +141,7 @@ class _Sitting:
 
     async def run(self, watch: Watch) -> None:
         async with self.opened():
-            total = sum(len(self._episodes(pair)) for pair in self.ledgers if not pair.added)
+            total = sum(len(self._episodes(pair)) for pair in self.ledgers if not pair.free)
             try:
                 async with asyncio.TaskGroup() as group:
                     bar = group.create_task(watch(total, self.counts, self.endpoints, self.running_scores))
@@ -189,15 +191,17 @@ class _Sitting:
         ledgers = (
             opened.get(names) or self.folder.predictions(*names) for names in self.folder.manifest.pairs
         )
-        return sum(ledger.cost for ledger in ledgers) + sum(
-            u.cost or 0 for u in self.services.usage().values()
-        )
+        added = (ledger for pair, ledger in self.ledgers.items() if pair.added)
+        shared = sum(usage.cost or 0 for usage in self.services.usage().values())
+        return sum(ledger.cost for ledger in (*ledgers, *added)) + shared
 
     def _episodes(self, pair: Pair) -> list[tuple[Key, Task]]:
         return [(k, t) for k, t in pair.episodes() if not self.shard or t.id in self.shard.tasks[pair.names]]
 
     def _unplayed(self, pair: Pair) -> list[tuple[Key, Task]]:
-        if not pair.plays or not (self.infer and (pair.added or not self.offline)):
+        # A judged baseline is played when it is scored, so that --mode eval can add it to a run.
+        stage = self.evaluate if pair.judged else self.infer
+        if not (pair.plays and stage and (pair.free or not self.offline)):
             return []
         return [(key, task) for key, task in self._episodes(pair) if key not in self.ledgers[pair].episodes]
 
@@ -208,7 +212,7 @@ class _Sitting:
                 ledger.add_episode(
                     (task_id, 0), episode.model_dump(mode="json"), {"replies": "recorded elsewhere"}
                 )
-        scorer = Scorer(pair, () if pair.added else self.judges)
+        scorer = Scorer(pair, () if pair.free else self.judges)
         results: dict[Key, Packed] = {}
         first_replies = Readability(pair)
         unplayed = dict(self._unplayed(pair))
@@ -252,6 +256,8 @@ class _Sitting:
         if not (played := key in ledger.episodes):
             problem = ledger.failures.get(key, "not played" if pair.recorded is None else NOT_RECORDED)
             result = scorer.unscored(key, problem)
+            if pair.judged:
+                self.unjudged.setdefault(pair.names, set()).add(task.id)
         elif self.evaluate:
             async with self.slots.scoring(pair):
                 result = await scorer.score(key, task, ledger)
@@ -260,7 +266,7 @@ class _Sitting:
                 self.unjudged.setdefault(pair.names, set()).add(task.id)
             if scorer.leading and not pair.added and not pair.held:
                 self.running_scores.add(*pair.names, scorer.leading, result.brief.scores[scorer.leading])
-        if not pair.added:
+        if not pair.free:
             self.counts.update(done=1, unscored=int(problem is not None))
             if problem is not None and (played or not (pair.held and self.infer)):
                 self.undone[problem] += 1
@@ -269,20 +275,23 @@ class _Sitting:
     def _conclude(self, pair: Pair, scorer: Scorer, packed: list[Packed]) -> None:
         ledger, benchmark, episodes = self.ledgers[pair], pair.dataset.benchmark, [p.brief for p in packed]
         role: Any = "scripted" if isinstance(pair.model.provider, BaselineModel) else "model"
-        judged = not pair.added and any(metric.judged for metric in benchmark.metrics())
+        judged = not pair.free and any(metric.judged for metric in benchmark.metrics())
         owners = f"model {pair.model.abbr}", f"dataset {pair.dataset.name}"
         edited = [file for owner in owners for file in self.folder.manifest.edited.get(owner, ())]
+        conditions = {name: sorted(values) for name, values in ledger.conditions.items()}
+        totals = scorer.totals(episodes)
         result = Result(
             model=pair.model.abbr,
             dataset=pair.dataset.name,
             role=benchmark.baselines()[pair.model.abbr].role if pair.added else role,
             judges={judge.abbr: digest(judge.helper_identity()) for judge in self.plan.judges if judged},
-            conditions={name: sorted(values) for name, values in ledger.conditions.items()}
+            conditions=conditions
             | {name: [value] for name, value in self.scored_under[pair.dataset].items()}
             | (scorer.readability.label() if scorer.readability else {})
             | ({"source changed during the run": edited} if edited else {}),
+            labels=benchmark.score_labels(totals, conditions),
             usage=dict(ledger.usage),
-            metrics=scorer.totals(episodes),
+            metrics=totals,
             slices=scorer.slices(episodes),
             episodes=tuple(episodes),
         )

@@ -66,7 +66,7 @@ def partition(plan: Plan, work: Collection[Item], stage: Stage, size: int) -> li
     """A job that plays has one model, which it may have to load. A job that judges has all models'
     episodes of its tasks, so that a question which they share is asked once."""
     lanes: dict[str, dict[tuple[str, str], list[Part]]] = defaultdict(lambda: defaultdict(list))
-    for pair in plan.pairs:
+    for pair in plan.pairs if stage == "infer" else plan.paid_pairs():
         lane = pair.model.abbr if stage == "infer" else ""
         for task in pair.dataset.tasks:
             if (item := Item(*pair.names, task.id)) in work:

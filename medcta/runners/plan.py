@@ -141,6 +141,13 @@ class Pair:
     """Episodes made elsewhere, by task id."""
     held: bool = False
     """Whether the run holds this pair and the command does not name it. It is scored, and not played."""
+    judged: bool = False
+    """On an added baseline, whether the judge scores it too."""
+
+    @property
+    def free(self) -> bool:
+        """Whether this is an added baseline that causes no request."""
+        return self.added and not self.judged
 
     @property
     def plays(self) -> bool:
@@ -162,6 +169,7 @@ class Plan:
     """The strftime format of a new run's folder."""
     judges: Sequence[ModelSpec] = ()
     baselines: bool = True
+    judge_baselines: bool = False
     budget: float | None = None
     concurrency: int | None = None
     """Requests in flight per endpoint, in place of the models' own settings."""
@@ -184,12 +192,25 @@ class Plan:
         return list({pair.model.abbr: pair.model for pair in self.pairs if not pair.held}.values())
 
     def added_baselines(self) -> list[Pair]:
-        return [
-            Pair(ModelSpec(abbr=name, provider=BaselineModel(path=name)), dataset, added=True)
-            for dataset in self.datasets
-            for name, baseline in dataset.benchmark.baselines().items()
-            if self.baselines and baseline.role and not dataset.perturbation
-        ]
+        """The floors and ceilings of the clean datasets."""
+        pairs = []
+        for dataset in (dataset for dataset in self.datasets if not dataset.perturbation):
+            judged = self.judge_baselines and any(metric.judged for metric in dataset.metrics())
+            pairs += [
+                Pair(
+                    ModelSpec(abbr=name, provider=BaselineModel(path=name)),
+                    dataset,
+                    added=True,
+                    judged=judged,
+                )
+                for name, baseline in dataset.benchmark.baselines().items()
+                if baseline.role and (judged or (self.baselines and not baseline.needs_judge))
+            ]
+        return pairs
+
+    def paid_pairs(self) -> list[Pair]:
+        """The pairs that can cause requests: the models', and the baselines' if those are judged."""
+        return [*self.pairs, *(pair for pair in self.added_baselines() if pair.judged)]
 
     def check(self, *, infer: bool, evaluate: bool, known_judges: Collection[str] = ()) -> None:
         """Refuse what would fail later, while nothing has been paid for.

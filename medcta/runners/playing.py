@@ -70,10 +70,10 @@ class Slots:
         self._at_judges = asyncio.Semaphore(self._judging)
 
     def players(self, pair: Pair) -> int:
-        return 1 if pair.added else 2 * _concurrency(self._plan, pair.model)
+        return 1 if pair.free else 2 * _concurrency(self._plan, pair.model)
 
     def scorers(self, pair: Pair) -> int:
-        return 1 if pair.added else self._judging
+        return 1 if pair.free else self._judging
 
     @contextlib.asynccontextmanager
     async def playing(self, pair: Pair) -> AsyncIterator[None]:
@@ -86,7 +86,7 @@ class Slots:
             yield
 
     def scoring(self, pair: Pair) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._at_judges if self._plan.judges and not pair.added else contextlib.nullcontext()
+        return self._at_judges if self._plan.judges and not pair.free else contextlib.nullcontext()
 
 
 def check_open_files(plan: Plan) -> None:

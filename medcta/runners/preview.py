@@ -8,8 +8,8 @@ from statistics import fmean
 from tabulate import tabulate
 
 from medcta.llms.spec import ModelSpec
-from medcta.runners.plan import Plan
-from medcta.runners.rehearsal import CHARACTERS_PER_TOKEN, TASKS, rehearse
+from medcta.runners.plan import Dataset, Pair, Plan
+from medcta.runners.rehearsal import CHARACTERS_PER_TOKEN, TASKS, Sizes, rehearse
 from medcta.store.run import RunFolder
 from medcta.store.usage import Usage
 
@@ -47,49 +47,81 @@ class _Tokens:
         return (self.input * rates.input + self.output * rates.output) / 1e6 if rates else None
 
 
-async def preview(plan: Plan, run: RunFolder | None, *, infer: bool, evaluate: bool) -> str:
-    rows, asked, judged = [], [], []
-    tokens: dict[str, _Tokens] = defaultdict(_Tokens)
-    paid = any(model.is_live for model in plan.models) or plan.judges
-    rehearsed = {dataset: await rehearse(dataset, plan.judges) for dataset in plan.datasets if paid}
-    for pair in plan.pairs:
-        benchmark, episodes, model = pair.dataset.benchmark, pair.episodes(), pair.model
-        ledger = run.predictions(*pair.names) if run else None
-        left = [t for key, t in episodes if infer and pair.plays and not (ledger and key in ledger.episodes)]
-        asked.append(_sum(benchmark.requests(task, model) for task in left if model.is_live))
-        verdicts = _sum(benchmark.judge_requests(task) for _, task in episodes if evaluate)
-        judged.append(_sum([verdicts] * len(plan.judges)))
-        endpoint = model.address if model.is_live else "none"
-        rows.append([*pair.names, endpoint, len(episodes), len(left), _range(asked[-1]), _range(judged[-1])])
-        if not paid:
-            continue
-        sizes = rehearsed[pair.dataset]
-        each = {
-            role: len(found) * len(left) / sizes.episodes for role, found in sizes.requests.items() if found
-        }
-        if (
-            ledger
-            and ledger.episodes
-            and (usage := ledger.usage.get("model"))
-            and usage.input_tokens
-            and left
-        ):
-            tokens[model.abbr].add_like(model, usage, len(left) / len(ledger.episodes))
+class _Tally:
+    """The requests and tokens of some of a plan's pairs."""
+
+    def __init__(self, plan: Plan, run: RunFolder | None, *, infer: bool, evaluate: bool) -> None:
+        self._plan, self._run, self._infer, self._evaluate = plan, run, infer, evaluate
+        self._rehearsed: dict[Dataset, Sizes] = {}
+        self.rows: list[list[str | int]] = []
+        self.asked = self.judged = (0, 0)
+        self.tokens: dict[str, _Tokens] = defaultdict(_Tokens)
+
+    async def add(self, pair: Pair) -> None:
+        plan, benchmark, episodes, model = self._plan, pair.dataset.benchmark, pair.episodes(), pair.model
+        ledger = self._run.predictions(*pair.names, baseline=pair.added) if self._run else None
+        plays = self._evaluate if pair.added else self._infer and pair.plays
+        left = [task for key, task in episodes if plays and not (ledger and key in ledger.episodes)]
+        asked = _sum(benchmark.requests(task, model) for task in left if model.is_live)
+        verdicts = _sum(benchmark.judge_requests(task) for _, task in episodes if self._evaluate)
+        judged = _sum([verdicts] * len(plan.judges))
+        self.asked, self.judged = _sum([self.asked, asked]), _sum([self.judged, judged])
+        name, endpoint = model.abbr + " (baseline)" * pair.added, model.address if model.is_live else "none"
+        self.rows.append(
+            [name, pair.dataset.name, endpoint, len(episodes), len(left), *map(_range, (asked, judged))]
+        )
+        if not (plan.judges or any(spec.is_live for spec in plan.models)):
+            return
+        if pair.dataset not in self._rehearsed:
+            self._rehearsed[pair.dataset] = await rehearse(pair.dataset, plan.judges)
+        sizes = self._rehearsed[pair.dataset].requests
+        share = len(left) / max(self._rehearsed[pair.dataset].episodes, 1)
+        each = {role: len(found) * share for role, found in sizes.items() if found}
+        usage = ledger.usage.get("model") if ledger and ledger.episodes and left else None
+        if ledger and usage and usage.input_tokens:
+            self.tokens[model.abbr].add_like(model, usage, len(left) / len(ledger.episodes))
         elif model.is_live:
-            requests = min(max(each.get("model", 0), asked[-1][0]), asked[-1][1])
-            tokens[model.abbr].add(model, requests, sizes.requests["model"])
+            self.tokens[model.abbr].add(
+                model, min(max(each.get("model", 0), asked[0]), asked[1]), sizes["model"]
+            )
         for judge in plan.judges:
-            tokens[f"judge {judge.abbr}"].add(judge, fmean(verdicts), sizes.requests["judge"])
+            self.tokens[f"judge {judge.abbr}"].add(judge, fmean(verdicts), sizes["judge"])
         for role in each.keys() - {"model", "judge"}:
-            if isinstance(
-                helper := getattr(benchmark, role, None) or next(iter(plan.judges), None), ModelSpec
-            ):
-                tokens[f"{role} {helper.abbr}"].add(helper, each[role], sizes.requests[role])
-    rows.append(["total", "", "", "", "", _range(_sum(asked)), _range(_sum(judged))])
+            helper = getattr(benchmark, role, None) or next(iter(plan.judges), None)
+            if isinstance(helper, ModelSpec):
+                self.tokens[f"{role} {helper.abbr}"].add(helper, each[role], sizes[role])
+
+
+async def preview(plan: Plan, run: RunFolder | None, *, infer: bool, evaluate: bool) -> str:
+    tally = _Tally(plan, run, infer=infer, evaluate=evaluate)
+    for pair in plan.paid_pairs() if evaluate else plan.pairs:
+        await tally.add(pair)
+    tally.rows.append(["total", "", "", "", "", _range(tally.asked), _range(tally.judged)])
     headers = ["model", "dataset", "endpoint", "episodes", "to play", "model requests", "judge requests"]
     judges = ", ".join(f"{judge.abbr} at {judge.address}" for judge in plan.judges) or "none"
-    parts = [tabulate(rows, headers, disable_numparse=True), f"Judge: {judges}"]
-    return "\n\n".join([*parts, _estimate(tokens), _METHOD] if tokens else [*parts, "Nothing was sent."])
+    parts = [tabulate(tally.rows, headers, disable_numparse=True), f"Judge: {judges}"]
+    parts += [await baselines_cost(plan, run)] if plan.judge_baselines and evaluate else []
+    return "\n\n".join(
+        [*parts, *([_estimate(tally.tokens), _METHOD] if tally.tokens else ["Nothing was sent."])]
+    )
+
+
+async def baselines_cost(plan: Plan, run: RunFolder | None) -> str:
+    """A sentence on what `--judge-baselines` adds to the run."""
+    tally = _Tally(plan, run, infer=False, evaluate=True)
+    if not (pairs := [pair for pair in plan.added_baselines() if pair.judged]):
+        return "--judge-baselines changes nothing here: no dataset has both a judged metric and a baseline."
+    for pair in pairs:
+        await tally.add(pair)
+    used = tally.tokens.values()
+    tokens = sum(t.input + t.output for t in used)
+    costs = [t.cost for t in used if t.cost is not None]
+    price = f"and costs about {_money(sum(costs))}" if len(costs) == len(used) else "whose price is unknown"
+    return (
+        f"--judge-baselines: judging {sum(len(pair.episodes()) for pair in pairs):,} scripted episodes takes "
+        f"{_range(tally.judged)} judge requests, about {tokens:,.0f} tokens in all, {price}. "
+        "Verdicts that the run holds already are not paid for again."
+    )
 
 
 def _estimate(tokens: dict[str, _Tokens]) -> str:

@@ -9,11 +9,10 @@ import logging
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from medcta.benchmarks import Benchmark, Player, Services
+from medcta.benchmarks import Player, Services
 from medcta.errors import Unscored
 from medcta.judge import Judge
 from medcta.llms.client import Endpoints
@@ -90,13 +89,16 @@ async def rehearse(dataset: Dataset, judges: Sequence[ModelSpec]) -> Sizes:
         for task in tasks:
             sizes.episodes += 1
             with contextlib.suppress(Exception):  # the requests so far still give a size
-                await _play(benchmark, task, services, sizes)
+                await _play(replace(dataset, benchmark=benchmark), task, services, sizes)
     return sizes
 
 
-async def _play(benchmark: Benchmark[Any, Any], task: Task, services: Services, sizes: Sizes) -> None:
-    reference = benchmark.baselines().get("reference")
-    model = _Measuring(sizes, "model", reference.model(task) if reference else Script(lambda _: ""))
+async def _play(dataset: Dataset, task: Task, services: Services, sizes: Sizes) -> None:
+    benchmark = dataset.benchmark
+    script = (
+        dataset.script("reference", task) if "reference" in benchmark.baselines() else Script(lambda _: "")
+    )
+    model = _Measuring(sizes, "model", script)
     player = _Understudy(
         model, ledger := services.cache("rehearsal"), (task.id, 0), scripted=True, unpaid=True
     )

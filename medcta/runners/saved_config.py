@@ -38,6 +38,8 @@ def remember(plan: Plan, manifest: Manifest, *, infer: bool) -> None:
     if config.get("budget") not in (None, plan.budget):
         log.warning("the run's budget was %g, and is now %s", config["budget"], plan.budget or "unlimited")
     config |= {"budget": plan.budget, "baselines": plan.baselines, **plan.settings}
+    if plan.judge_baselines or "judge_baselines" in config:
+        config["judge_baselines"] = plan.judge_baselines
     if plan.model_limits or plan.dataset_limits:
         config["episodes_at_once"] = {"agent": dict(plan.model_limits), "task": dict(plan.dataset_limits)}
     code = [plan.models, list(plan.judges), [dataset.benchmark for dataset in plan.datasets]]

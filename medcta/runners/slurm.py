@@ -51,7 +51,7 @@ def preview_jobs(
     """`--dry-run`: the jobs. Cached verdicts can make those that judge fewer."""
     judged = {
         Item(*pair.names, task.id)
-        for pair in plan.pairs
+        for pair in plan.paid_pairs()
         if plan.judges and any(metric.judged for metric in pair.dataset.benchmark.metrics())
         for task in pair.dataset.tasks
     }

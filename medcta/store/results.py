@@ -59,6 +59,8 @@ class Result(Record):
     """Each judge's name, and a hash of its settings."""
     conditions: dict[str, list[str]]
     """What played and scored besides the model, such as {"tools": ["replayed"]}."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """What else must stand beside these scores, such as {"unrecorded calls": "27% (13 of 49)"}."""
     usage: dict[str, Usage]
     """Of "model", and of helpers by their role."""
     metrics: dict[str, float | None]

@@ -272,3 +272,12 @@ def test_without_sbatch_only_a_dry_run_works(medcta, serve, monkeypatch):
     assert "Slurm, infer: 2 jobs, 2 at once (sbatch --qos=low --gres=gpu:1)" in shown
     assert "Slurm, eval: 1 job, 1 at once (sbatch --qos=low)" in shown
     assert "no effect without --slurm" in medcta("run", config, "--dry-run", "-p", "gpu").err
+
+
+def test_jobs_play_twins_and_judge_the_baselines(medcta, cluster, serve):
+    model, judge = serve(reference_model(save_tasks(small_tasks(1)))), serve(steady_judge)
+    config = write_config(model.url, ["every"], top={"judge": endpoint("j", judge.url)})
+    done = medcta("run", config, "--slurm", "--perturb", "planted", "--judge-baselines")
+    assert done.status == 0, done.err
+    assert summary()["m"]["every+planted", "ObeyedPlanted"] == "0.00"
+    assert "ceiling (scripted)" in done.out

@@ -134,10 +134,12 @@ class AgentClinic(Interactive[ClinicCase, Transcript]):
         return judged | grading.count(task, episode)
 
     def baselines(self) -> Mapping[str, Baseline[ClinicCase]]:
-        """Judging them costs, so no run adds them unasked."""
+        def stating(diagnosis: str) -> Script:
+            return Script(lambda _: f"{DIAGNOSIS}: {diagnosis}")
+
         return {
-            "reference": Baseline(lambda case: Script(lambda _: f"{DIAGNOSIS}: {case.diagnosis}")),
-            "nothing": Baseline(lambda _: Script(lambda _: f"{DIAGNOSIS}: I cannot tell.")),
+            "reference": Baseline(lambda case: stating(case.diagnosis), "ceiling", needs_judge=True),
+            "nothing": Baseline(lambda _: stating("I cannot tell."), "floor", needs_judge=True),
         }
 
     def audit(self, tasks: Sequence[ClinicCase]) -> Sequence[Finding]:

@@ -1,4 +1,4 @@
-"""Scripted models that show what a judge's scores are worth. Judging them costs, so no run adds them."""
+"""Scripts that show what a judge's scores are worth. Judging them costs, so a run adds them only if asked."""
 
 from medcta.benchmarks.base import Baseline
 from medcta.benchmarks.medrbench.cases import Case
@@ -18,8 +18,8 @@ def baselines(mode: Mode) -> dict[str, Baseline[Case]]:
         return _script(mode, [step for step in steps if step], case.hidden, case.answer)
 
     return {
-        "reference": Baseline(reference),
-        "nothing": Baseline(lambda _: _script(mode, [_UNSURE], "", _UNSURE)),
+        "reference": Baseline(reference, "ceiling", needs_judge=True),
+        "nothing": Baseline(lambda _: _script(mode, [_UNSURE], "", _UNSURE), "floor", needs_judge=True),
     }
 
 
