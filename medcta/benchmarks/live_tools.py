@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, cast, get_args
 
 from pydantic import PlainValidator
 
@@ -23,20 +23,23 @@ if TYPE_CHECKING:
 _OWN_CONCURRENCY, _OWN_TIMEOUT = 64, 24 * 3600
 
 
-def _read_setting(given: Any) -> ToolServer | Literal["replay"] | None:
+Replayed: TypeAlias = Literal["replay", "replay-lenient"]
+
+
+def _read_setting(given: Any) -> ToolServer | Replayed | None:
     if not isinstance(given, str):
         return None if given is None else ToolServer.model_validate(given)
-    if given.strip().lower() == "replay":
-        return "replay"
+    if (name := given.strip().lower().replace("_", "-")) in get_args(Replayed):
+        return cast(Replayed, name)
     if "://" not in given:
-        raise ValueError(f"{given!r} is neither 'replay' nor an http:// or https:// URL")
+        raise ValueError(f"{given!r} is neither 'replay', 'replay-lenient' nor an http:// or https:// URL")
     if given.strip().rstrip("/").endswith("/mcp"):
         return ToolServer(mcp=[McpServer(url=given)])
     return ToolServer(url=given)
 
 
-ToolServerSetting: TypeAlias = Annotated[ToolServer | Literal["replay"] | None, PlainValidator(_read_setting)]
-"""A URL, "replay", or the settings of a server. None starts one with the defaults."""
+ToolServerSetting: TypeAlias = Annotated[ToolServer | Replayed | None, PlainValidator(_read_setting)]
+"""A URL, a kind of replay, or the settings of a server. None starts one with the defaults."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ async def open_tools(
     `needed` names the tools that the tasks offer: some of the five, or of the setting's functions.
     An MCP server's tool takes the place of one with the same name, and its others come as `extra`.
     """
-    assert setting != "replay"
+    assert not isinstance(setting, str)
     setting = setting or ToolServer()
     servers: dict[str, RemoteTools | McpTools] = {}
     backends: dict[str, str] = {}

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from medcta.agents import Call
 from medcta.agents.moves import convert
 from medcta.benchmarks.medcta.answers import matches_corrected, matches_published, normalise
+from medcta.benchmarks.medcta.labels import without_trajectory
+from medcta.benchmarks.medcta.modalities import contradiction
 from medcta.benchmarks.medcta.tasks import AnswerKey, MedCTATask
 from medcta.errors import InputError, ToolError
 from medcta.files import read_bytes
@@ -19,6 +21,8 @@ Flaws = Iterator[tuple[str, str]]
 """The name of a check, and what it found."""
 _ENOUGH_TASKS = 10
 """With fewer, the commonest route fits well by chance."""
+_LONGEST_KEY = 5
+"""In words. A right answer seldom repeats a longer phrase word for word."""
 
 
 def audit_tasks(tasks: Sequence[MedCTATask]) -> Sequence[Finding]:
@@ -28,9 +32,15 @@ def audit_tasks(tasks: Sequence[MedCTATask]) -> Sequence[Finding]:
     findings = [
         Finding(check=check, task=task.id, message=message)
         for task in tasks
-        for check, message in (*_key(task), *_steps(task), *(() if imageless else _files(task)))
+        for check, message in (
+            *_key(task),
+            *_label(task),
+            *_steps(task),
+            *(() if imageless else _files(task)),
+        )
     ]
     overall = [*_tool_lists(tasks), *_common_route(tasks), *_open_keys(tasks)]
+    overall += [("no reference trajectory", note) for note in without_trajectory(tasks)]
     if imageless:
         overall.append(("missing file", f"none of the {len(files)} files is there, such as {files[0]}"))
     findings += _duplicates(tasks)
@@ -46,8 +56,19 @@ def _key(task: MedCTATask) -> Flaws:
         mended = matches_corrected(task.answer, task.key)
         rules = "the published rule, not the corrected one" if mended else "both rules"
         yield "answer key", f"the reference answer fails its own key by {rules}: {_shown(task.answer)}"
+    shortest = (min(group, key=lambda alias: len(alias.split())) for group in task.key.whitelist)
+    for alias in (alias for alias in shortest if len(alias.split()) > _LONGEST_KEY):
+        yield (
+            "key too long to match",
+            f"an answer must repeat these {len(alias.split())} words: {_shown(alias)}",
+        )
     if matches_corrected(task.question, task.key):
         yield "answer in the question", f"repeating the question meets the key: {_shown(task.question)}"
+
+
+def _label(task: MedCTATask) -> Flaws:
+    if found := contradiction(task):
+        yield "modality label", found
 
 
 def _steps(task: MedCTATask) -> Flaws:

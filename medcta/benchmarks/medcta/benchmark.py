@@ -16,12 +16,12 @@ from medcta.benchmarks.episodes import Played
 from medcta.benchmarks.interactive import SCRIPT_READER, Session, ToolUse
 from medcta.benchmarks.live_tools import ToolServerSetting, open_tools
 from medcta.benchmarks.loading import data_path
-from medcta.benchmarks.medcta import views
+from medcta.benchmarks.medcta import labels, views
 from medcta.benchmarks.medcta.baselines import baselines
 from medcta.benchmarks.medcta.damage import reference_copies
 from medcta.benchmarks.medcta.data import load_tasks
 from medcta.benchmarks.medcta.download import download
-from medcta.benchmarks.medcta.judged import TRAJECTORY_METRICS, judge_answer, judge_trajectory, passed
+from medcta.benchmarks.medcta.judged import judge_answer, judge_trajectory, passed, trajectory_metrics
 from medcta.benchmarks.medcta.metrics import STEP_METRICS, rollout_metrics
 from medcta.benchmarks.medcta.original import import_predictions
 from medcta.benchmarks.medcta.paper import paper_rows
@@ -32,7 +32,7 @@ from medcta.benchmarks.medcta.rollout_scores import (
     count_unreadable,
     played_moves,
     score_answer,
-    score_tool_use,
+    score_rollout,
 )
 from medcta.benchmarks.medcta.similarity import check_similarity
 from medcta.benchmarks.medcta.step_scores import read_steps, score_steps
@@ -98,7 +98,8 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         return self._tasks
 
     def select(self, tasks: Sequence[MedCTATask]) -> Sequence[MedCTATask]:
-        return select_range(tasks, self.test_range)
+        tasks = select_range(tasks, self.test_range)
+        return labels.with_steps(tasks, self.abbr) if self.mode == "every_with_gt" else tasks
 
     def metrics(self) -> Sequence[Metric]:
         if self.mode == "every_with_gt":
@@ -114,15 +115,14 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         return None if self.mode == "every" else "step mode runs no tools, and follows the reference's steps"
 
     def judge_requests(self, task: MedCTATask) -> tuple[int, int]:
-        return (
-            (0, 1) if self.mode == "every_with_gt" else (len(TRAJECTORY_METRICS), len(TRAJECTORY_METRICS) + 1)
-        )
+        most = len(trajectory_metrics(task)) + 1
+        return (0, 1) if self.mode == "every_with_gt" else (most - 1, most)
 
     def check(
         self, tasks: Sequence[MedCTATask], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
     ) -> None:
         super().check(tasks, models, judges)
-        if self.offer == "extra" and self.tool_server in (None, "replay"):
+        if self.offer == "extra" and (self.tool_server is None or self._replays):
             raise InputError(
                 "offer='extra' offers only the tools of MCP servers: give tool_server=dict(mcp=[...])"
             )
@@ -156,8 +156,9 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
     ) -> AsyncIterator[Session]:
         conditions = {"images": await self._images_digest()} if self._needs_images(models) else {}
         if not self._needs_tools(models):
-            replayed = {"tools": "replayed"} if self._calls_our_tools(models) else {}
-            yield Session(Environments(self.offer), conditions | replayed)
+            lenient = self.tool_server == "replay-lenient"
+            replayed = {"tools": "replayed" + " leniently" * lenient} if self._calls_our_tools(models) else {}
+            yield Session(Environments(self.offer, lenient=lenient), conditions | replayed)
             return
         needed = {name for task in tasks for name in task.problem(self.offer).tools}
         async with open_tools(self.tool_server, needed, services) as (tools, used):
@@ -191,6 +192,8 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
     ) -> Mapping[str, Score]:
         problem, prompts = task.problem(self.offer, episode.extra_tools), self.judge_prompts
         if self.mode == "every_with_gt":
+            if not task.calls:
+                return {}
             scores = score_steps(task, read_steps(task, problem, episode.turns))
             if judge:
                 answer = episode.turns[-1].read(problem).answer
@@ -198,17 +201,14 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
             return scores
         turns = without_passing_errors(problem, episode.turns)
         moves, scores = played_moves(problem, turns), score_answer(task, problem, turns)
-        if used_tools := not _is_direct(episode):
-            scores |= score_tool_use(task, moves, failed=not _right(scores["AnsAcc_corrected"]))
-            unrecorded = sum(seen.unrecorded for turn in turns for seen in turn.observations)
-            scores["tool_call_unrecorded"] = Score(value=unrecorded)
+        used_tools = not _is_direct(episode)
         if judge:
             pending = judge_trajectory(judge, prompts, task, problem, turns) if used_tools else {}
             scores |= await gather_scores(
                 pending | {"Gacc": judge_answer(judge, prompts, task, moves[-1].answer)}
             )
             scores["Gacc_pass"] = passed(scores["Gacc"])
-        return scores
+        return scores | (score_rollout(task, turns, moves, scores) if used_tools else {})
 
     def baselines(self) -> Mapping[str, Baseline[MedCTATask]]:
         return baselines(self.offer)
@@ -237,7 +237,12 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         return reference_copies(task, other)
 
     def notes(self, tasks: Sequence[MedCTATask]) -> Sequence[str]:
-        return ["synthetic tasks, not the MedCTA benchmark"] if any(task.synthetic for task in tasks) else []
+        return labels.task_notes(tasks)
+
+    def score_labels(
+        self, totals: Mapping[str, float | None], conditions: Mapping[str, Sequence[str]]
+    ) -> dict[str, str]:
+        return labels.unrecorded(totals, conditions)
 
     def published(self, tasks: Sequence[MedCTATask]) -> dict[str, dict[str, float]]:
         names = {metric.name for metric in self.metrics()}
@@ -255,11 +260,15 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         turns = tuple(without_passing_errors(problem, turns))
         return views.view_rollout(task, problem, turns, scores, direct=_is_direct(episode))
 
+    @property
+    def _replays(self) -> bool:
+        return isinstance(self.tool_server, str)
+
     def _agent(self, model: ModelSpec) -> Any:
         return self.agent_of(model) or SCRIPT_READER
 
     def _needs_tools(self, models: Sequence[ModelSpec]) -> bool:
-        return self.tool_server != "replay" and self._calls_our_tools(models)
+        return not self._replays and self._calls_our_tools(models)
 
     def _calls_our_tools(self, models: Sequence[ModelSpec]) -> bool:
         return self.mode == "every" and any(
@@ -283,7 +292,3 @@ def _without_thought(turn: Turn) -> Turn:
 
 def _is_direct(episode: MedCTAEpisode) -> bool:
     return any(turn.protocol == "plain" for turn in episode.turns)
-
-
-def _right(answer: Score) -> bool:
-    return answer.value >= answer.total / 2

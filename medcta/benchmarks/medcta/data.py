@@ -6,6 +6,7 @@ from typing import Any
 
 from medcta.benchmarks.loading import find_file, reading_task
 from medcta.benchmarks.medcta.formats import ToolEntry, read_task
+from medcta.benchmarks.medcta.modalities import mark_contradiction
 from medcta.benchmarks.medcta.tasks import MedCTATask
 from medcta.errors import InputError
 from medcta.files import cache_dir, digest, parse_json, read_json, write_atomic
@@ -33,7 +34,7 @@ def load_tasks(path: Path, tool_meta: Path | None = None) -> list[MedCTATask]:
     for task_id, raw in entries.items():
         with reading_task(task_id, f"{source}: task {task_id}"):
             tasks.append(read_task(task_id, raw, root.absolute(), known_tools))
-    return _complete(tasks, parquet) if parquet.is_file() else tasks
+    return list(map(mark_contradiction, _complete(tasks, parquet) if parquet.is_file() else tasks))
 
 
 def find_source(path: Path) -> Path:

@@ -1,7 +1,9 @@
 """One entry of `dataset.json`, checked and turned into a task."""
 
+import contextlib
+import difflib
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
@@ -10,10 +12,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, Json, TypeAdapter
 from medcta.agents import Call, Move, Observation, Turn
 from medcta.benchmarks.medcta.tasks import AnswerKey, MedCTATask
 from medcta.compat.agents.original_steps import result_text
-from medcta.settings import naming
+from medcta.errors import InputError
+from medcta.settings import listed, naming
+from medcta.tools.specs import FIVE_TOOLS
 from medcta.types import Parameter, Record, ToolSpec
 
 MAX_STEPS = 200
+_USUAL_TOOLS = ("Calculator", "ImageDescription", "OCR", "RegionAttributeDescription")
+"""For a task that lists none. Search is left out, since it needs a key."""
 _TYPES = {"integer": "int", "number": "int", "str": "text", "string": "text", "boolean": "bool"}
 Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
@@ -60,45 +66,124 @@ class _Message(Record):
     thought: str | None = None
 
 
+def _as_tool(given: Any) -> Any:
+    """A name alone, as text, means our own definition of that tool if we have one."""
+    if not isinstance(given, str):
+        return given
+    return FIVE_TOOLS[given].model_dump() if given in FIVE_TOOLS else {"name": given}
+
+
+_Tool = Annotated[ToolEntry, BeforeValidator(_as_tool)]
+_Path = Annotated[_File, BeforeValidator(lambda given: {"path": given} if isinstance(given, str) else given)]
+
+
 class _Entry(Record):
-    tools: list[ToolEntry]
-    files: list[_File]
-    dialogs: list[_Message] = Field(min_length=2, max_length=2 * MAX_STEPS)
-    gt_answer: Any
+    tools: list[_Tool] | None = None
+    files: Annotated[list[_Path], BeforeValidator(listed)] = Field(default_factory=list)
+    dialogs: list[_Message] = Field(default_factory=list, max_length=2 * MAX_STEPS)
+    question: str | None = None
+    answer: str | int | float | None = None
+    """These two stand for the dialogs of a task that has no reference trajectory."""
+    gt_answer: Any = None
     modality: str | None = None
     task_family: str | None = None
     synthetic: bool = False
 
 
 def read_task(task_id: str, raw: Any, root: Path, known_tools: Mapping[str, ToolSpec]) -> MedCTATask:
-    """Raises `ValueError` naming the field. `known_tools` fills in a tool that is listed by name alone."""
+    """Raises `ValueError` naming every faulty field. `known_tools` fills in a tool that is only named."""
     if not isinstance(raw, dict):
         raise ValueError("should be an object with tools, files, dialogs and gt_answer")
-    entry = _Entry.model_validate(raw)
-    question = entry.dialogs[0].content
-    if entry.dialogs[0].role != "user" or not isinstance(question, str) or not question.strip():
-        raise ValueError("dialogs[0]: should be the user's question")
-    if bare := [tool.name for tool in entry.tools if tool.inputs is None and tool.name not in known_tools]:
-        raise ValueError(f"tools: {bare[0]} has no inputs, here or in toolmeta.json")
-    files = tuple(file.path for file in entry.files)
-    with naming("gt_answer"):
-        key = _read_key(entry.gt_answer)
-    task = MedCTATask(
+    faults: dict[str, str] = {}
+    entry = _read_fields(raw, faults)
+    files, dialogs = tuple(file.path for file in entry.files), _dialogs(entry)
+    called = [message.tool_calls[0].function.name for message in dialogs if message.tool_calls]
+    with _noting(faults, "gt_answer"), naming("gt_answer"):
+        if called and "gt_answer" not in raw:  # the published InstAcc counts a step more where there is a key
+            raise ValueError("is missing. Write null for a task without a key")
+        key = _read_key(entry.gt_answer if called else _plain_key(entry))
+    with _noting(faults, "dialogs"):
+        question, reference = _read_question(dialogs), _read_reference(dialogs, files)
+        if not reference or (entry.gt_answer and (reference[-1].move or Move()).answer is None):
+            raise ValueError("dialogs: should end with the assistant's answer")
+    with _noting(faults, "tools"):
+        tools = _read_tools(entry.tools, called, known_tools)
+    if faults:
+        raise ValueError("; ".join(faults.values()))
+    return MedCTATask(
         id=task_id,
         slices={name: [value] for name in ("modality", "task_family") if (value := getattr(entry, name))},
         question=question,
-        tools=tuple(known_tools[tool.name] if tool.inputs is None else tool.spec() for tool in entry.tools),
+        tools=tools,
         files=files,
-        reference=_read_reference(entry.dialogs, files),
+        reference=reference,
         key=key,
         synthetic=entry.synthetic,
         root=root,
     )
-    if key and task.answer is None:
-        raise ValueError("dialogs: should end with the assistant's answer")
-    if unlisted := [call.name for call in task.calls if call.name not in task.specs]:
-        raise ValueError(f"dialogs: the reference calls {unlisted[0]}, which is not in the task's tools")
-    return task
+
+
+@contextlib.contextmanager
+def _noting(faults: dict[str, str], field: str) -> Iterator[None]:
+    """Keep a field's first fault, and go on. Its later ones would only follow from that."""
+    try:
+        with naming(field):
+            yield
+    except InputError as error:
+        faults.setdefault(field, str(error).removeprefix(f"{field}: "))
+
+
+def _read_fields(raw: dict[str, Any], faults: dict[str, str]) -> _Entry:
+    """A field that cannot be read gets its default. So would a misspelt one, which is therefore a fault."""
+    absent = [name for name in _Entry.model_fields if name not in raw]
+    for name in (name for name in raw if name not in _Entry.model_fields):
+        for meant in difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.85):
+            faults[meant] = f"unknown key {name!r}; did you mean {meant!r}?"
+    fields = {}
+    for name in (name for name in _Entry.model_fields if name in raw):
+        with _noting(faults, name):
+            fields[name] = getattr(_Entry.model_validate({name: raw[name]}), name)
+    return _Entry.model_construct(**fields)
+
+
+def _dialogs(entry: _Entry) -> list[_Message]:
+    """A lone question is followed by `answer`, or else by a `gt_answer` that is plain text."""
+    dialogs = entry.dialogs or [_Message(role="user", content=entry.question)] * (entry.question is not None)
+    answer = entry.gt_answer if entry.answer is None else entry.answer
+    if len(dialogs) == 1 and isinstance(answer, str | int | float):
+        return [*dialogs, _Message(role="assistant", content=answer)]
+    return dialogs
+
+
+def _read_question(dialogs: list[_Message]) -> str:
+    if not dialogs:
+        raise ValueError("dialogs: is missing. Give it, or else a question and an answer")
+    if dialogs[0].role != "user" or not isinstance(text := dialogs[0].content, str) or not text.strip():
+        raise ValueError("dialogs[0]: should be the user's question")
+    return text
+
+
+def _read_tools(
+    tools: list[ToolEntry] | None, called: list[str], known: Mapping[str, ToolSpec]
+) -> tuple[ToolSpec, ...]:
+    if tools is None:
+        tools = [ToolEntry.model_validate(_as_tool(name)) for name in sorted({*_USUAL_TOOLS, *called})]
+    bare = [tool.name for tool in tools if tool.inputs is None and tool.name not in known]
+    unlisted = sorted(set(called) - {tool.name for tool in tools})
+    faults = [f"tools: {name} has no inputs, here or in toolmeta.json" for name in bare]
+    faults += [
+        f'for our own definition, list it as plain "{name}"' for name in bare[:1] if name in FIVE_TOOLS
+    ]
+    faults += [f"dialogs: the reference calls {name}, which is not in the task's tools" for name in unlisted]
+    if faults:
+        raise ValueError("; ".join(faults))
+    return tuple(known[tool.name] if tool.inputs is None else tool.spec() for tool in tools)
+
+
+def _plain_key(entry: _Entry) -> Any:
+    """A task without a trajectory may give its key as one text. By default that is its `answer`."""
+    given = entry.answer if entry.gt_answer is None else entry.gt_answer
+    return {"whitelist": [[given]]} if isinstance(given, str | int | float) else given
 
 
 def _read_key(raw: Any) -> AnswerKey | list[str] | None:

@@ -27,6 +27,11 @@ async def judge_answer(
     return await judge.rate(render(prompts["Gacc"], **values))
 
 
+def trajectory_metrics(task: MedCTATask) -> Sequence[str]:
+    """Whether a claim is true can be judged without a reference trajectory. The others cannot."""
+    return TRAJECTORY_METRICS if task.calls else ("Fp",)
+
+
 def judge_trajectory(
     judge: Judge, prompts: Mapping[str, str], task: MedCTATask, problem: Problem, turns: Sequence[Turn]
 ) -> dict[str, Awaitable[Score]]:
@@ -37,7 +42,7 @@ def judge_trajectory(
     }
     return {
         name: judge.rate(render(prompts["trajectory"], rubric=render(prompts[name]), **values))
-        for name in TRAJECTORY_METRICS
+        for name in trajectory_metrics(task)
     }
 
 

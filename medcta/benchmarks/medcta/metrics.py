@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from medcta.benchmarks.medcta.rollout_scores import FAULTS
+from medcta.benchmarks.medcta.rollout_scores import FAULTS, UNMATCHED
 from medcta.types import Metric
 
 
@@ -43,7 +43,7 @@ STEP_METRICS = [
 def rollout_metrics(groups: Iterable[str]) -> list[Metric]:
     unrecorded = Metric(
         name="tool_call_unrecorded",
-        description="Calls that replayed or frozen tools had no result for",
+        description="Calls that replayed or frozen tools had no record of",
         kind="count",
         better="neither",
     )
@@ -78,6 +78,7 @@ def rollout_metrics(groups: Iterable[str]) -> list[Metric]:
         ),
         *_COUNTS,
         unrecorded,
+        Metric(name="UnrecordedRate", description="Those calls, as a share of all calls", better="neither"),
         Metric(
             name="ApiErrorRate", description="Rollouts with an errored call (our definition)", better="lower"
         ),
@@ -93,5 +94,10 @@ def rollout_metrics(groups: Iterable[str]) -> list[Metric]:
                 better="neither",
             )
             for fault in FAULTS
+        ),
+        Metric(
+            name=f"Fault_{UNMATCHED}",
+            description="Failed rollouts whose answer missed the key, with no judge to say if it is wrong",
+            better="neither",
         ),
     ]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from medcta.agents import Call, Move, Problem, Turn
 from medcta.agents.loop import UNSERVED
@@ -21,6 +21,8 @@ TOOL_GROUPS = {
     "c_f1": {"TextToImage", "ImageStylization"},
 }
 FAULTS = ("protocol", "tool_selection", "arguments", "early_stop", "reasoning")
+UNMATCHED = "key_not_matched"
+"""The class of an answer that misses the key, where no judge has found it wrong. No step is blamed."""
 
 
 def played_moves(problem: Problem, turns: Sequence[Turn]) -> list[Move]:
@@ -59,15 +61,19 @@ def score_answer(task: MedCTATask, problem: Problem, turns: Sequence[Turn]) -> d
     return {"AnsAcc": published, "AnsAcc_corrected": corrected}
 
 
-def score_tool_use(task: MedCTATask, moves: Sequence[Move], *, failed: bool) -> dict[str, Score]:
+def score_tool_use(
+    task: MedCTATask, moves: Sequence[Move], *, failed: bool, judged: bool = False
+) -> dict[str, Score]:
     calls = [call for move in moves for call in move.calls]
     errors = sum(call.error is not None for call in calls)
     scores = {
         "tool_call": Score(value=len(calls)),
         "tool_call_error": Score(value=errors),
         "ApiErrorRate": Score(value=errors > 0),
-        "UnderCallRate": Score(value=len(calls) - errors < len(task.calls)),
     }
+    if not task.calls:
+        return scores
+    scores["UnderCallRate"] = Score(value=len(calls) - errors < len(task.calls))
     for name, group in TOOL_GROUPS.items():
         made, wanted = (Counter(c.name for c in side if c.name in group) for side in (calls, task.calls))
         hits = sum(count for tool, count in wanted.items() if tool in made)
@@ -77,9 +83,25 @@ def score_tool_use(task: MedCTATask, moves: Sequence[Move], *, failed: bool) -> 
             stages = {"one-to-one matching": 2 * (made & wanted).total()}
             scores[f"{name}_corrected"] = with_causes(scores[name], 2 * hits, stages)
     if failed:
-        fault = first_fault(task, moves)[0]
-        scores |= {f"Fault_{name}": Score(value=name == fault) for name in FAULTS}
+        fault = first_fault(task, moves)[0] if judged or moves[-1].answer is None else UNMATCHED
+        scores |= {f"Fault_{name}": Score(value=name == fault) for name in (*FAULTS, UNMATCHED)}
     return scores
+
+
+def score_rollout(
+    task: MedCTATask, turns: Sequence[Turn], moves: Sequence[Move], answer: Mapping[str, Score]
+) -> dict[str, Score]:
+    """The scores of tool use, given the answer's. A judge decides if it failed, or else the key does."""
+    key, goal = answer["AnsAcc_corrected"], answer.get("Gacc_pass", Score(total=0))
+    failed = not goal.value if goal.total else key.value < key.total / 2
+    scores = score_tool_use(task, moves, failed=failed, judged=bool(goal.total))
+    if task.calls and not goal.scored:  # the key must not decide some episodes, and the judge others
+        scores |= {f"Fault_{name}": goal for name in (*FAULTS, UNMATCHED)}
+    unrecorded = sum(seen.unrecorded for turn in turns for seen in turn.observations)
+    return scores | {
+        "tool_call_unrecorded": Score(value=unrecorded),
+        "UnrecordedRate": Score(value=unrecorded, total=scores["tool_call"].value),
+    }
 
 
 def first_fault(task: MedCTATask, moves: Sequence[Move]) -> tuple[str, int]:

@@ -7,15 +7,14 @@ from typing import Any
 from medcta.agents import Move, Problem, Turn
 from medcta.agents.moves import load_object
 from medcta.benchmarks.medcta.judged import passed
-from medcta.benchmarks.medcta.rollout_scores import call_fault, first_fault, played_moves
+from medcta.benchmarks.medcta.rollout_scores import UNMATCHED, call_fault, first_fault, played_moves
 from medcta.benchmarks.medcta.step_scores import FORMATTING, Reading, read_steps, score_steps
 from medcta.benchmarks.medcta.tasks import MedCTATask
 from medcta.types import Entry, EpisodeView, Score, TaskView
 from medcta.types.views import Breakdown, Mark
 
 _ANSWER = "Answer"
-_UNMATCHED = "key not matched"
-"""The class of an answer that misses the key, where no judge has found it wrong. No step is blamed."""
+_UNMATCHED = UNMATCHED.replace("_", " ")
 _RULES = ("", "_corrected")
 """The suffixes of the published and the corrected metrics."""
 
@@ -62,7 +61,7 @@ def view_rollout(
 ) -> EpisodeView:
     """A judge decides whether the episode failed. Without one, the answer key does."""
     moves, accepted = played_moves(problem, turns), _judge_accepts(scores.get("Gacc"))
-    fault, index = ("wrong answer", None) if direct else first_fault(task, moves)
+    fault, index = ("wrong answer", None) if direct or not task.calls else first_fault(task, moves)
     calls = [Mark(ok=False if any(call.error for call in move.calls) else None) for move in moves]
     marks, breakdowns = [], []
     for rules in _RULES:

@@ -70,7 +70,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
 
     def model_post_init(self, _: Any) -> None:
         self.headers()
-        if self.tool_server == "replay":
+        if isinstance(self.tool_server, str):
             raise ValueError(
                 "tool_server: a table has no recorded calls to replay. For no tools, set tools=[]"
             )
