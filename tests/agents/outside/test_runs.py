@@ -144,7 +144,14 @@ def test_the_program_in_the_docs_can_be_mended_until_it_has_played(medcta, serve
     working = write_examples(ROOT / "docs/agents.md")["my_agent.py"]
     Path("my_agent.py").write_text("import no_framework")
     model = ("--model", "openai/m", "--base-url", serve(ToolCallingModel(medagentbench_plan)).url)
-    command = ("run", "eval_medagentbench", *model, "--agent-command", f"{PYTHON} my_agent.py", "--limit=1")
+    command = (
+        "run",
+        "eval_medagentbench",
+        *model,
+        "--agent-command",
+        f"{sys.executable} my_agent.py",
+        "--limit=1",
+    )
     assert medcta(*command).status == 2
     Path("my_agent.py").write_text(working)
     assert medcta(*command, "--reuse").status == 0
