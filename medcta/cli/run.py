@@ -56,7 +56,7 @@ def add_command(commands: Commands) -> None:
         "--model",
         **several,
         metavar="PROVIDER/NAME",
-        help="openai/, azure/, anthropic/, gemini/, local/ or baseline/; repeatable",
+        help="openai/, anthropic/, gemini/, local/ or baseline/; repeatable",
     )
     add("--base-url", **several, metavar="URL", help="once, or once for each model")
     add("--serve", **several, metavar="COMMAND", help="start the model's server, with {port} filled in")

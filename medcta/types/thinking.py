@@ -3,6 +3,7 @@
 The marks are those of vLLM's `vllm/reasoning/`, SGLang's `srt/parser/` and the models' own cards.
 """
 
+import functools
 import re
 
 # A chat template may write the opening mark itself, so what precedes a lone closing mark is thinking too.
@@ -55,6 +56,7 @@ _BARE_HEADER = re.compile(
 _END_OF_MESSAGE = re.compile(r"<\|(?:end|return|call|eom|eot)\|>")
 
 
+@functools.lru_cache(64)  # the graders of one episode read each of its replies many times
 def split_thinking(content: str, cut_off: bool = False) -> tuple[str, str]:
     """A model's text as (thinking, reply). Thinking that never ended leaves no reply."""
     thoughts, text = _channels(content)
