@@ -93,7 +93,9 @@ def _labels(board: Board) -> str:
     }
     for twin in board.twins:  # what holds for its clean dataset need not be said again
         clean = said[twin.info.twin_of or ""]
-        if own := [remark for remark in said.pop(twin.info.name) if remark not in clean]:
+        # Its notes and each model's figures would crowd the screen. The summary has them.
+        left_out = (*twin.info.notes, *(name for r in twin.results.values() for name in r.labels))
+        if own := [r for r in said.pop(twin.info.name) if r not in clean and not r.startswith(left_out)]:
             said[twin.info.name] = own
     # The datasets' own notes come first, so that "synthetic" is never what a full screen cuts.
     notes = tuple(note for sheet in board.sheets for note in sheet.info.notes)

@@ -18,6 +18,7 @@ from tests.benchmarks.test_environments import CASES, EHR, MEDCTA, call
 from tests.support import clinic_scripts, fhir_scripts, medcta_scripts, runs
 from tests.support.medcta_scripts import endpoint
 from tests.support.runs import newest_run, summary
+from tests.support.servers import failure
 from tests.support.tempers import tempered
 
 ALL = ("--perturb", "flaky,missing", "--perturb", "planted")
@@ -162,6 +163,34 @@ def test_a_table_loses_its_context_under_missing(medcta, serve):
     assert_loses_nothing("good", "d+flaky")
     counted = [e["scores"]["AnsweredAnyway"].get("total", 1) for e in result("bad", "d+missing")["episodes"]]
     assert counted == [1, 0]
+
+
+def test_missing_takes_the_image_from_an_agent_that_sees_it(medcta, serve):
+    server = serve(lambda _: "42")
+    assert (
+        medcta(
+            "run",
+            config(server.url, MEDCTA | {"path": "sample", "limit": 1}, {"m": "direct"}, perturb="missing"),
+        ).status
+        == 0
+    )
+    seen = {"INSUFFICIENT" in str(body): "image_url" in str(body) for body in server.requests}
+    assert seen == {False: True, True: False}
+
+
+def test_an_episode_that_is_resumed_meets_the_same_faults(medcta, charts, serve, quick_retries):
+    down = [True]
+
+    def script(body):
+        return failure(500) if down and len(body["messages"]) > 4 else charts.script(body)
+
+    path = config((server := serve(script)).url, MEDCTA, {"good": None}, perturb="flaky")
+    assert medcta("run", path, "--limit", 1, "--set", "model.retry=0").status == 1
+    down.clear()
+    server.requests.clear()
+    assert medcta("run", newest_run()).status == 0
+    assert min(len(body["messages"]) for body in server.requests) > 4, "the first replies were stored"
+    assert_loses_nothing("good", "d+flaky")
 
 
 def test_the_reference_does_the_right_thing():
