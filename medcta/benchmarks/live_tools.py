@@ -32,7 +32,7 @@ def _read_setting(given: Any) -> ToolServer | Replayed | None:
     if (name := given.strip().lower().replace("_", "-")) in get_args(Replayed):
         return cast(Replayed, name)
     if "://" not in given:
-        raise ValueError(f"{given!r} is neither 'replay', 'replay-lenient' nor an http:// or https:// URL")
+        raise ValueError(f"{given!r} is neither 'replay' nor 'replay-lenient' nor an http:// or https:// URL")
     if given.strip().rstrip("/").endswith("/mcp"):
         return ToolServer(mcp=[McpServer(url=given)])
     return ToolServer(url=given)
