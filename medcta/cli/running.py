@@ -17,7 +17,7 @@ from medcta.config.stored import NotSaved
 from medcta.errors import Outage, StoreError
 from medcta.logs import printable
 from medcta.report.runs import open_run
-from medcta.runners.local import NOT_RECORDED
+from medcta.runners.sitting import NOT_RECORDED
 
 
 def run_command(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
