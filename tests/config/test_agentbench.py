@@ -72,7 +72,7 @@ def test_they_run_unchanged(medcta, serve, changes):
     assert (done.status, summary("outputs/v1")["mine"]["ehr-std", "SuccessRate"]) == (0, "100.00")
     sent = {key: value for key, value in model.requests[0].items() if key != "messages"}
     assert sent == {"model": "m-1", "temperature": 0, "max_tokens": 2048, "seed": 3}
-    assert (model.headers[0]["Authorization"], model.headers[0]["team"]) == ("Bearer a-long-secret", "a")
+    assert (model.headers[0]["Authorization"], model.headers[0]["Team"]) == ("Bearer a-long-secret", "a")
     files = [file for file in newest_run("outputs/v1").rglob("*") if file.is_file()]
     assert not any(b"a-long-secret" in file.read_bytes() for file in files)
 

@@ -190,7 +190,7 @@ models = [dict(
     )
     sent = {key: value for key, value in server.requests[0].items() if key not in ("messages", "stop")}
     assert sent == dict(model="good", temperature=0.5, max_tokens=99, top_k=5, seed=7, min_p=0.1)
-    assert server.headers[0]["team"] == "a"
+    assert server.headers[0]["Team"] == "a"
 
 
 def test_keys_of_the_other_opencompass_classes():

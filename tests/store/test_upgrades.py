@@ -1,7 +1,8 @@
 """Stored runs go on under a release with other default prompts and more fields.
 
-format_1_killed is a run of three benchmarks that release 1.0.0 was killed in the middle of. Its
-finished.csv is the summary that the same release gave on resuming it. Never make these files again.
+Each format_N_killed is a run of three benchmarks that was killed half way, by the release that wrote
+format N. Its finished.csv is the summary that the same release gave on resuming it.
+Never make these files again.
 """
 
 import csv
@@ -46,7 +47,7 @@ def scores(path=None):
         return {tuple(row[:4]): row[4] for row in csv.reader(file) if row[2] not in NOT_SCORES}
 
 
-@pytest.mark.parametrize(("stored", "lacking"), [("format_1_killed", 10)])
+@pytest.mark.parametrize(("stored", "lacking"), [("format_1_killed", 10), ("format_2_killed", 10)])
 def test_a_killed_run_resumes_by_its_folder_to_the_same_scores(later_release, serve, stored, lacking):
     shutil.copytree(HERE / stored, ".", dirs_exist_ok=True)
     server = serve(every_benchmark.script)

@@ -108,8 +108,11 @@ def test_a_vision_outage_is_retried_once_over_and_is_no_observation(eye, quick_r
 
 
 def test_a_reply_with_no_description(eye):
-    eye.script = lambda body: completion(None, finish="content_filter")
+    eye.script = lambda body: completion(None)
     assert "gave no description" in describe_region(eye, "(0, 0, 50, 50)")
+    eye.script = lambda body: completion(None, finish="content_filter")
+    with pytest.raises(Unscored, match="content filter"):
+        describe_region(eye, "(0, 0, 50, 50)")
     eye.script = lambda body: completion("<think>Let me", finish="length")
     with pytest.raises(Unscored, match="max_tokens"):
         describe_region(eye, "(0, 0, 50, 50)")

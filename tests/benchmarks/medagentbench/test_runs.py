@@ -68,7 +68,8 @@ def test_published_scores_are_shown_for_the_real_tasks_on_an_outside_server(medc
     with StandIn(lambda _: bundle(patient)) as server:
         assert medcta(*arguments, "--fhir-api-base", server.base).status == 0
     assert medcta(*arguments, "--mode", "eval").status == 0
-    assert dataset_info()["published"]["GPT-4o"]["SuccessRate"] == 64 and dataset_info()["notes"] == []
+    assert dataset_info()["published"]["GPT-4o"]["SuccessRate"] == 64
+    assert dataset_info()["notes"] == ["max_round is 5, and the paper plays 8 rounds"]
 
 
 def test_the_official_functions_get_distinct_native_names(reference_data):

@@ -59,7 +59,7 @@ def test_the_authors_checkout_is_a_data_folder():
     [
         (
             lambda _, f: f.pop("diagnosis_results"),
-            "case synthetic-d1: generate_case: diagnosis_results: Field",
+            "case synthetic-d1: generate_case: diagnosis_results: is missing",
         ),
         (lambda _, f: f.update(case_summary=" "), "case synthetic-d1: generate_case: case_summary"),
         (lambda _, f: f.update(case_summary="half \ud83d"), "case synthetic-d1: generate_case: case_summary"),
