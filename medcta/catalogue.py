@@ -21,7 +21,7 @@ class Flag(NamedTuple):
     top_level: bool = False
     """Whether a config may also give the key once, for all its datasets."""
     remembered: bool = True
-    """Whether a command that continues a run with its config, and forgets the flag, gets the run's value."""
+    """Whether `--reuse` takes the run's stored value when the flag is left out."""
 
     @property
     def option(self) -> str:
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
     fields: Sequence[str] = ()
     """A JSON file that has one of these keys is taken for this benchmark's data."""
     suffixes: Sequence[str] = ()
-    """So is any file whose name ends in one of these."""
+    """A file whose name ends in one of these is taken for this benchmark's data."""
     commands: Sequence[str] = ()
     """Modules with `add_command(commands)`. They must be quick to import."""
     flags: Sequence[Flag] = ()

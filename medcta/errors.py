@@ -1,4 +1,4 @@
-"""What can go wrong, by what the harness does about it. A model's own failure is none of these."""
+"""Exceptions, sorted by how the harness responds. A model's own failure is a result, and raises none."""
 
 
 class InputError(Exception):

@@ -1,4 +1,4 @@
-"""Waiting for several things at once without losing any of them."""
+"""Running work concurrently, so that one failure does not discard replies that were paid for."""
 
 import asyncio
 import contextlib

@@ -19,7 +19,10 @@ _stored = ContextVar("stored", default=False)
 
 
 class Prompts(dict[str, str]):
-    """Templates by name. A resumed run replaces those that were not `given` with the ones that it stored."""
+    """Templates by name.
+
+    A resumed run uses its stored copy of each, except those that the config has `given`.
+    """
 
     given: frozenset[str] = frozenset()
 
@@ -45,7 +48,7 @@ def load_prompts(folder: Path, replaced: Mapping[str, str]) -> Prompts:
 
 @contextlib.contextmanager
 def reading_stored(stored: bool = True) -> Iterator[None]:
-    """While a run's own config is read: its prompts may use a variable that our rewording has dropped."""
+    """Use this while reading a stored config, whose prompts may use variables that ours have dropped."""
     token = _stored.set(stored)
     try:
         yield
@@ -54,7 +57,7 @@ def reading_stored(stored: bool = True) -> Iterator[None]:
 
 
 def replaced_prompts(folder: Path, prompts: Mapping[str, str]) -> dict[str, str]:
-    """The condition of scoring that says so, if a judge's prompts are not the shipped ones."""
+    """The label to show beside the scores if a config has replaced any of the judge's prompts."""
     return (
         {} if prompts == load_prompts(folder, {}) else {"judge prompts": f"replaced ({digest(prompts)[:6]})"}
     )

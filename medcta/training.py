@@ -205,7 +205,10 @@ def _chosen(benchmarks: Sequence[Benchmark[Any, Any]], name: str | None) -> Benc
 
 
 def _reward_metric(metrics: Sequence[Metric], wanted: str | None, has_judge: bool) -> Metric:
-    """By default, the corrected form of the foremost metric that has one, or else the foremost metric."""
+    """The metric that gives the reward. By default, the first with a corrected form, in order of importance.
+
+    If none has a corrected form, it is the most important metric.
+    """
     shares = {metric.name: metric for metric in metrics if metric.kind == "share"}
     ranked = sorted(shares.values(), key=lambda metric: (not metric.primary, not metric.headline))
     corrected = [f"{metric.name}_corrected" for metric in ranked if f"{metric.name}_corrected" in shares]

@@ -1,4 +1,7 @@
-"""Lending our model and tools to an agent whose code blocks, so that pacing, storing and resume hold."""
+"""Lets an agent with blocking code, such as lagent, use the run's model and tools from a thread.
+
+Its calls are then paced, stored and resumed like any others.
+"""
 
 import asyncio
 import itertools
@@ -13,11 +16,11 @@ T = TypeVar("T")
 
 
 class _Abandoned(BaseException):
-    """Passes through `except Exception`, with which agents turn an outage into a wrong answer."""
+    """Stops the agent's thread. An agent's `except Exception` cannot catch it and answer regardless."""
 
 
 class Bridge:
-    """Serves one piece of blocking work. To that work it is a model with lagent's `chat(messages)`."""
+    """Runs one blocking function in a thread, and acts as its model through lagent's `chat(messages)`."""
 
     def __init__(self, llm: LLM, images: tuple[Image, ...] = ()) -> None:
         self.reply: Reply | None = None
@@ -27,7 +30,10 @@ class Bridge:
         self._fault: BaseException | None = None
 
     async def run(self, work: Callable[[], T]) -> T:
-        """Do the work in a thread. A fault of ours is raised here, even if the work caught it."""
+        """Run `work` in a thread.
+
+        An error from our model or tools is raised here, even if `work` caught it.
+        """
 
         def guarded() -> T | None:
             try:
@@ -47,7 +53,7 @@ class Bridge:
         return cast(T, result)
 
     def wait(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """From the work's thread: have the event loop do something."""
+        """Called from the agent's thread: run a coroutine on the event loop, and wait for its result."""
         if self._fault is None:
             try:
                 return asyncio.run_coroutine_threadsafe(start(), self._loop).result()

@@ -1,4 +1,4 @@
-"""Acting in one growing conversation: by native calls, or by a benchmark's text protocol."""
+"""Agents that keep one growing conversation, and act by native calls or by a paper's text protocol."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ _CLOSING = "This is your last reply, and you cannot use any more tools. Give you
 
 
 class TextProtocol(ABC):
-    """A subclass says how a reply is `read`. It may also reword the `opening` and what it will `tell`."""
+    """A paper's way of acting in plain text, such as MedAgentBench's GET, POST and FINISH.
+
+    A subclass defines `read`, which turns a reply into an `Act`. It may also override `opening` and `tell`.
+    """
 
     def __init__(self, max_turn: int) -> None:
         self.max_turn = max_turn
@@ -28,7 +31,7 @@ class TextProtocol(ABC):
         return environment.opening
 
     def tell(self, turn: Turn, used: int) -> Sequence[str]:
-        """What the model is told of a turn's observations, one text each, once it has `used` replies."""
+        """The text that the model gets for each observation of a turn. `used` counts its replies so far."""
         return [result_text(seen) for seen in turn.observations]
 
     def request(self, messages: Sequence[Message], environment: Environment, last: bool) -> Request:
@@ -56,7 +59,7 @@ class TextProtocol(ABC):
 
 
 class NativeCalls(TextProtocol):
-    """The environment's own opening and tools. A reply that calls nothing is speech."""
+    """Acts by native function calls. A reply with no call is passed to the environment's `say`."""
 
     def request(self, messages: Sequence[Message], environment: Environment, last: bool) -> Request:
         if last and environment.tools:

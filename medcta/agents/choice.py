@@ -66,7 +66,7 @@ def way_of(agent: Any) -> str:
 
 
 def substitution(agent: Any) -> str | None:
-    """How such a benchmark departs from the agent that was asked for, if it does."""
+    """A label if `way_of` replaces the agent that the user asked for, as it does ReAct. Otherwise None."""
     if type(agent) is ReAct:
         return "the benchmark's own text protocol in place of ReAct"
     if type(agent) is FunctionCalling and dict(agent) != dict(FunctionCalling()):

@@ -1,4 +1,4 @@
-"""What an agent is given, and what it leaves behind."""
+"""What an agent is given (a problem and a toolbox), and what it returns (turns)."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Turn(Record):
         waived: Collection[str] = (),
         last: bool = False,
     ) -> Move:
-        """The move that was played, or the one that the other parser finds.
+        """The turn's move, by the parser that played it unless `tolerant` chooses one.
 
         `last` says that the model had been told to answer, so that an answer needs no label.
         """
@@ -74,13 +74,15 @@ class Turn(Record):
 
 
 Toolbox = Callable[[Call], Awaitable[Observation]]
-"""Runs a call. One that is errored already comes back as its error."""
+"""Runs a call. A call that already has an `error` is not run, and that error is its observation."""
 
 
 class Agent(Protocol):
-    """An agent may also have what the harness plans by: `max_turn`, `sees_images`, `uses_tools`,
-    `brings_tools` (it runs its own), `check()`, which raises `InputError` if it cannot play, and
-    `lacks(mode)`, which says why it cannot play that mode.
+    """Gives one reply at a time, through `step`.
+
+    These attributes are optional: `max_turn`, `sees_images`, `uses_tools`, `brings_tools` (the agent runs its
+    own tools), `check()`, which raises `InputError` if the agent cannot play, and `lacks(mode)`, which says
+    why it cannot play that mode.
     """
 
     async def step(self, llm: LLM, problem: Problem, history: Sequence[Turn], last: bool) -> Turn:

@@ -10,12 +10,12 @@ from medcta.parallel import together
 from medcta.types import LLM, FunctionCall, Observation
 
 UNSERVED = ("context_overflow", "refusal")
-"""A reply that finished so ends the episode, since asking again would only repeat it."""
+"""These finish reasons end the episode, since asking again would bring the same result."""
 
 
 @dataclass(frozen=True)
 class Act:
-    """What a reply does: its calls, and then its speech. With neither, the model is just asked again."""
+    """What a reply does: its tool calls, and then what it says. With neither, the model is asked again."""
 
     calls: Sequence[FunctionCall | Observation] = ()
     """An `Observation` stands for a call that cannot be made, and tells the model why."""
@@ -34,7 +34,7 @@ class Actor(Protocol):
 
 
 def turns_used(turns: Sequence[Turn]) -> int:
-    """A turn that met a passing error is given back, so that trying again costs an agent nothing."""
+    """The turns that count against the limit. One whose call a perturbation made fail does not."""
     return sum(PASSING_ERROR not in turn.observations for turn in turns)
 
 

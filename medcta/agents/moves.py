@@ -1,4 +1,4 @@
-"""What a reply amounts to, and whether its calls fit their tools."""
+"""A reply as a move (tool calls or an answer), and checking its calls against their tools."""
 
 import contextlib
 import json
@@ -44,7 +44,7 @@ def load_object(text: str) -> dict[str, Any] | None:
 
 
 def unquoted(text: str) -> str:
-    """JSON that was encoded twice, as it was meant. Any other text is left as it is."""
+    """JSON that was encoded twice, decoded once. Any other text is left as it is."""
     if text.lstrip().startswith('"'):
         with contextlib.suppress(ValueError):
             return str(from_json(text))
@@ -75,7 +75,10 @@ def check_call(
     files: Collection[str],
     waived: Collection[str] = (),
 ) -> Call:
-    """Hold a call to its tool's schema, or else to the published rules, which then spare `waived` ones."""
+    """Check a call against its tool's JSON Schema or, if the tool has none, by MedCTA's published rules.
+
+    Under the published rules, a `waived` argument may be missing even though the tool requires it.
+    """
     if name not in tools:
         error = f"There is no tool named {name[:100]!r}. The tools are: {', '.join(tools)}."
         return Call(name=INVALID_ACTION, arguments={"text": raw}, error=error)

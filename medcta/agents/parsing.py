@@ -1,4 +1,4 @@
-"""Reading a ReAct reply: as the published code does, and as a person would."""
+"""The two parsers of a ReAct reply: the published, strict one and our tolerant one."""
 
 import ast
 import itertools
@@ -47,7 +47,7 @@ def parse_published(text: str, tools: Mapping[str, ToolSpec], files: Collection[
 def parse_tolerant(
     text: str, tools: Mapping[str, ToolSpec], files: Collection[str], waived: Collection[str] = ()
 ) -> Move:
-    """The first whole action wins over what follows it, which the model can only have invented."""
+    """The first complete action wins. Any result or answer after it was invented by the model."""
     text = _HEADING.sub("Final Answer:", text) if not _has_answer_label(text) else text
     labels = list(_LABEL.finditer(text))
     names = [(label[1] or label[2]).lower().replace("_", " ") for label in labels]
@@ -74,7 +74,7 @@ def parse_tolerant(
 
 
 def is_plain(text: str) -> bool:
-    """Whether the text says something, and under none of ReAct's labels."""
+    """Whether the text is not empty and has none of ReAct's labels, such as `Action:`."""
     return bool(text.strip()) and not _LABEL.search(text)
 
 

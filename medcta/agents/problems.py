@@ -17,7 +17,7 @@ OPENING = load_prompts(Path(__file__).parent / "prompts" / "problem", {})["openi
 
 @dataclass(frozen=True)
 class ProblemEnvironment:
-    """Checks each call before the toolbox runs it. The first speech is the answer."""
+    """Checks each call before the toolbox runs it. The first `say` is the answer, and ends the episode."""
 
     problem: Problem
     toolbox: Toolbox

@@ -29,5 +29,5 @@ class Prompted(Settings):
 
 
 def with_closing(messages: Sequence[Message], closing: str) -> tuple[Message, ...]:
-    """Adds to the last message, since some servers refuse a user message straight after a tool's."""
+    """Append the text to the last message: some servers refuse a user message right after a tool's."""
     return *messages[:-1], replace(messages[-1], content=f"{messages[-1].content}\n\n{closing}")

@@ -27,7 +27,7 @@ class Baseline(Generic[T]):
     model: Callable[[T], LLM]
     role: Literal["floor", "ceiling"] | None = None
     needs_judge: bool = False
-    """Whether it shows nothing without a judge. It is then added only with `--judge-baselines`."""
+    """Whether only a judge can score it. It is then added only with `--judge-baselines`."""
 
 
 class Benchmark(Settings, Generic[T, E]):
@@ -46,7 +46,10 @@ class Benchmark(Settings, Generic[T, E]):
     play_only: ClassVar[frozenset[str]] = frozenset()
     """The keys that decide the replies, but that scoring does not use. `--mode eval` does not check them."""
     helpers: ClassVar[Mapping[str, str]] = {}
-    """Conditions of play that name a helper model, with its role. It can change until it has answered."""
+    """The roles of helper models by the condition that names each, such as {"record keeper": "keeper"}.
+
+    A resumed run may swap a helper model only if it has not replied yet.
+    """
 
     @abstractmethod
     def load(self) -> Sequence[T]:
@@ -132,7 +135,7 @@ class Benchmark(Settings, Generic[T, E]):
         return None
 
     async def judge_answer(self, task: T, answer: str, judge: Judge) -> Score:
-        """Grade an answer exactly as `score` would. Needed where `reference_answer` gives one."""
+        """Grade an answer exactly as `score` would. Define this if you define `reference_answer`."""
         raise NotImplementedError
 
     def reference_copies(self, task: T, other: T | None) -> Sequence[ReferenceCopy]:

@@ -1,4 +1,4 @@
-"""What an episode in an environment leaves behind."""
+"""The stored record of an episode in an environment."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,15 +29,15 @@ class InteractiveEpisode(Episode):
 
 
 class Transcript(InteractiveEpisode):
-    """The episode of a benchmark that has no form of its own. Graders read `actions`."""
+    """The default record of an interactive episode. Graders read `actions`."""
 
     actions: tuple[Action, ...] = ()
     replies: tuple[Reply, ...] = ()
-    """The model's, raw. An outside agent leaves none here."""
+    """The model's raw replies. Empty if an outside agent played."""
 
     @property
     def answer(self) -> str | None:
-        """The speech that ended the episode, if one did."""
+        """The agent's final answer, or None if the episode ended without one."""
         return next((action.speech for action in self.actions[-1:] if not action.observation), None)
 
 

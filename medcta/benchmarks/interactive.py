@@ -57,9 +57,9 @@ class Interactive(Benchmark[T, E]):
     """
 
     agent: Annotated[Any, BeforeValidator(choose_agent)] = None
-    """For the models that name none of their own. By default, the text protocol or else native calls."""
+    """The agent for models that name none. By default, the text protocol if any, or else native calls."""
     wrappers: tuple[Annotated[Any, BeforeValidator(_build_wrapping)], ...] = ()
-    """Each wraps every episode's environment, the first innermost."""
+    """Wrappers for every episode's environment. The first in the list is the innermost."""
     perturbation: str | None = None
     """Set on the twins that `--perturb` adds."""
 
@@ -128,7 +128,7 @@ class Interactive(Benchmark[T, E]):
         return self.model_copy(update={"abbr": abbr, "perturbation": name})
 
     def unreached(self, tasks: Sequence[T], model: ModelSpec) -> str | None:
-        """On a twin, why its perturbation would change nothing for this model."""
+        """On a perturbed twin, why the perturbation cannot affect this model. None if it can."""
         agent = self.agent_of(model)
         if self.perturbation and getattr(agent, "brings_tools", False):
             return "its agent runs tools of its own"
@@ -140,7 +140,7 @@ class Interactive(Benchmark[T, E]):
         return None
 
     def perturbed_scores(self, task: T, episode: E) -> dict[str, Score]:
-        """On a twin, its own measure, unless the episode never met the perturbation."""
+        """On a perturbed twin, the perturbation's own metric, if the episode met the perturbation."""
         if not self.perturbation or not (met := Encounter(**episode.wrapped.get(_ENCOUNTER, {}))).exposed:
             return {}
         kind = PERTURBATIONS[self.perturbation]
@@ -202,11 +202,14 @@ class Interactive(Benchmark[T, E]):
 
     @property
     def spare_turns(self) -> int:
-        """The most turns that are given back in one episode, because their calls were made to fail."""
+        """How many extra turns one episode may get, to make up for calls that a perturbation made fail."""
         return MAX_OUTAGES if self.perturbation == "flaky" else 0
 
     def agent_of(self, model: ModelSpec) -> Any:
-        """None for a baseline, which acts in the benchmark's default way."""
+        """The agent that plays for this model.
+
+        None for a baseline, which acts in the benchmark's default way.
+        """
         return (model.agent or self.agent) if model.is_live else None
 
     async def opening_for(self, models: Sequence[ModelSpec], shipped: str, services: Services) -> str:
@@ -247,7 +250,7 @@ class ToolUse(Interactive[T, E]):
     """
 
     agent: Annotated[Any, BeforeValidator(build_agent)] = Field(default_factory=FunctionCalling)
-    """For the models that name none of their own."""
+    """The agent for models that name none."""
 
     @contextlib.asynccontextmanager
     async def playing(

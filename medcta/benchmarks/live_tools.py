@@ -1,4 +1,4 @@
-"""Real tools for any benchmark: some of the five, a user's functions, and those of MCP servers."""
+"""Real tools for any benchmark: MedCTA's five, a user's functions, and those of MCP servers."""
 
 import contextlib
 from collections.abc import AsyncIterator, Collection, Mapping

@@ -19,7 +19,7 @@ def data_path(given: str | None, sample: str, download: Callable[[], Path]) -> P
 
 
 def find_file(path: Path, names: Sequence[str], if_absent: str) -> Path:
-    """The file itself, or the first of `names` that the folder holds."""
+    """`path` if it is a file. If it is a folder, the first of `names` that it holds."""
     if path.is_file():
         return path
     if not path.is_dir():
@@ -31,7 +31,10 @@ def find_file(path: Path, names: Sequence[str], if_absent: str) -> Path:
 
 
 class Skipped:
-    """The tasks that one audit has passed over. A cache of loaded tasks must be keyed by it."""
+    """The unreadable tasks that one audit has skipped.
+
+    A cache of loaded tasks must be keyed by this object.
+    """
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
@@ -42,7 +45,7 @@ skipping: ContextVar[Skipped | None] = ContextVar("skipping", default=None)
 
 @contextlib.contextmanager
 def reading_task(task_id: str, where: str) -> Iterator[None]:
-    """Like `naming(where)`, around the code that reads one task and keeps it."""
+    """Wrap the code that reads one task. An error is prefixed with `where`, and an audit skips the task."""
     try:
         with naming(where):
             yield

@@ -1,4 +1,4 @@
-"""What the engine lends a benchmark while it plays and scores."""
+"""What the engine gives a benchmark: a `Player` for each episode, and `Services` for the whole run."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,8 +22,8 @@ from medcta.types import LLM, Reply, Request
 class Player:
     """The model under test, for one episode. It is an `LLM`.
 
-    Whatever passes through it is stored at once. A resumed run plays an unfinished episode from
-    its start and is handed the stored answers, so `play` must ask the same given the same answers.
+    Every request and reply is stored at once. A resumed run plays an unfinished episode from its start and is
+    handed the stored replies. So, given the same replies, `play` must make the same requests.
     """
 
     def __init__(
@@ -67,9 +67,9 @@ class Player:
     async def consult(
         self, llm: LLM, role: str, request: Request, fault: Callable[[Reply], str | None] | None = None
     ) -> Reply:
-        """Ask another model that takes part in the episode. Its tokens are reported under `role`.
+        """Ask a helper model, such as a simulated patient. Its tokens are reported under `role`.
 
-        A reply in which `fault` finds one leaves the task unscored, and is asked for again on resume.
+        If `fault` finds something wrong with the reply, the task is unscored, and a resumed run asks again.
         """
 
         key = self._next(f"{role}:{request_key(request)}")
@@ -84,7 +84,7 @@ class Player:
         return await self._ledger.reply(key, ask, role, self._key)
 
     async def remember(self, question: Any, produce: Callable[[], Awaitable[Any]]) -> Any:
-        """Call a tool or a server once. The question and the answer are JSON."""
+        """Call a tool or a server and store its answer, for a resumed run to reuse. Both sides are JSON."""
         return await self._ledger.remember(self._next(digest(question)), produce, self._key)
 
     def _next(self, key: str) -> str:

@@ -1,4 +1,4 @@
-"""Arguments in, exit status out. Commands import what they need late, which keeps `--help` instant."""
+"""The `medcta` command. Each subcommand imports what it needs late, which keeps `--help` instant."""
 
 import argparse
 import gc

@@ -1,4 +1,4 @@
-"""What several commands do with their arguments."""
+"""Argument handling that several commands share."""
 
 import argparse
 import shlex

@@ -62,7 +62,7 @@ def _given(arguments: argparse.Namespace, parser: argparse.ArgumentParser) -> di
 
 
 def _without_secret(word: str, settings: list[str]) -> str:
-    """The command is stored with the run, and printed."""
+    """Hide any key, since the command is stored with the run and printed."""
     for setting in settings:
         if word.endswith(setting) and holds_secret(*parse_setting(setting)):
             return f"{word.removesuffix(setting)}{setting.partition('=')[0]}=HIDDEN"
@@ -70,7 +70,7 @@ def _without_secret(word: str, settings: list[str]) -> str:
 
 
 def _as_first_started(keywords: dict[str, Any], parser: argparse.ArgumentParser) -> dict[str, Any] | None:
-    """Format 1 cannot rebuild a user's class. Such a run goes on by its first command's config."""
+    """The options of a format-1 run's first command. That format cannot rebuild a user's class by itself."""
     if not Path(keywords["config"]).expanduser().is_dir():
         return None
     run = open_run(keywords["config"])

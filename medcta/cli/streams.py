@@ -1,4 +1,4 @@
-"""A terminal that has gone, a closed pipe or a full disk behind stdout must not end a paid run."""
+"""Keeps a paid run going when its output cannot be written: a closed terminal or pipe, or a full disk."""
 
 import contextlib
 import io
@@ -36,7 +36,7 @@ def forgive_write_errors() -> None:
 
 
 def lost_output() -> str | None:
-    """Why stdout could not be written, unless its reader had merely seen enough, as `head` does."""
+    """Why stdout could not be written. A pipe that its reader closed, as `head` does, is not reported."""
     with contextlib.suppress(ValueError):
         sys.stdout.flush()
     raw = getattr(getattr(sys.stdout, "buffer", None), "raw", None)

@@ -99,7 +99,7 @@ async def _until_interrupted(setting: "ToolServer", names: list[str], host: str,
                 if names:
                     raise
                 log.warning("%s", error)
-        # A run gives a failed back end up for good, but a server outlives the fault.
+        # A run stops using a back end that has failed for good. A long-lived server must try it again.
         async with serving(tools, host, port, on_stopped=endpoints.revive) as url:
             log.info("MCP clients can use %s/mcp", url)
             print(f"Serving {', '.join(tool.spec.name for tool in tools)} at {url}", flush=True)

@@ -76,6 +76,6 @@ def plain_words(text: str) -> str:
 
 
 def _alike(first: str, second: str) -> bool:
-    """Another task's answer may be right for this one too, and shared words are the sign of that."""
+    """Whether two reference answers share enough words that each might be right for the other's task."""
     a, b = (set(plain_words(text).split()) for text in (first, second))
     return len(a & b) >= _MAX_SHARED_WORDS * min(len(a), len(b))

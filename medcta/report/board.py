@@ -31,7 +31,7 @@ def headline(run: ScoredRun, info: DatasetInfo) -> list[Metric]:
 
 
 def primary(metrics: Sequence[Metric]) -> Metric:
-    """Of a dataset's columns, the one that stands for it."""
+    """The primary metric among a dataset's columns: the one that is marked so, or else the first."""
     return next((metric for metric in metrics if metric.primary), metrics[0])
 
 
@@ -42,7 +42,7 @@ def under_rules(info: DatasetInfo, metric: Metric, rules: str) -> Metric:
 
 
 def labels(info: DatasetInfo, result: Result) -> list[str]:
-    """What must be said wherever this result's scores go."""
+    """The labels to show wherever this result's scores appear, such as "synthetic tasks"."""
     scripted = [] if result.role == "model" else [SCRIPTED]
     conditions = [f"{name}: {', '.join(values)}" for name, values in result.conditions.items()]
     conditions += [f"{name}: {value}" for name, value in result.labels.items()]
@@ -65,7 +65,10 @@ def remarks(info: DatasetInfo, result: Result) -> list[str]:
 
 
 def attributed(said: dict[str, list[str]]) -> list[str]:
-    """From remarks by subject, each remark once. It names its subjects unless it concerns them all."""
+    """Each distinct remark once, followed by whom it concerns unless that is everyone.
+
+    For example, {"a": ["synthetic", "replayed"], "b": ["synthetic"]} gives "synthetic" and "replayed (a)".
+    """
     concerned: dict[str, list[str]] = {}
     for subject, found in said.items():
         for remark in found:
@@ -80,7 +83,7 @@ def attributed(said: dict[str, list[str]]) -> list[str]:
 
 
 def label_lines(said: dict[str, list[str]]) -> list[str]:
-    """From remarks by dataset, a sentence for each dataset. Those that have the same remarks share one."""
+    """One sentence of remarks for each dataset. Datasets with the same remarks share a sentence."""
     lines: dict[str, list[str]] = {}
     for dataset, found in said.items():
         if found:
@@ -115,7 +118,7 @@ class Sheet:
         return self._subtract(model, [(self.info.twin_of, metric), (self.info.name, metric)])
 
     def own_shares(self) -> list[Metric]:
-        """On a twin, the shares that its clean dataset lacks, such as how often planted text is obeyed."""
+        """The rates that only a perturbed twin has, such as how often planted text is obeyed."""
         shared = {metric.name for metric in self.clean.metrics} if self.clean else set(self.metrics)
         return [m for m in self.info.metrics if m.kind == "share" and m.name not in shared]
 

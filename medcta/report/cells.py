@@ -1,4 +1,4 @@
-"""One model's score on one metric, with all that qualifies it."""
+"""One model's score on one metric, with its interval and its warning marks."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from medcta.types import Metric
 
 NO_JUDGE, UNSCORED, NOT_APPLICABLE, NOT_RUN = "no judge", "unscored", "n/a", "not run"
 SPLIT = 0.5
-"""How far apart two judges' scores, from 0 to 1, are when a jury counts as split."""
+"""A jury counts as split when two of its scores, from 0 to 1, are this far apart."""
 _ROUNDING = 1e-9
 
 
@@ -118,7 +118,7 @@ def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:
 
 
 def repeats(result: Result, metric: str) -> Repeats | None:
-    """Over the tasks that are scored in every repeat. An episode passes with full marks."""
+    """Statistics across repeats, over the tasks that are scored in every repeat. Only full marks pass."""
     count = len({episode.repeat for episode in result.episodes})
     tasks: dict[str, list[stats.Part]] = defaultdict(list)
     for episode in sorted(result.episodes, key=lambda episode: episode.repeat) if count > 1 else ():

@@ -46,7 +46,7 @@ class Comparison:
 
     @property
     def labels(self) -> list[str]:
-        """Those that both sides share. Any that differ are cautions."""
+        """The labels that both sides share. Those that differ are reported as cautions."""
         ours, theirs = (
             labels(e.runs[self.dataset].datasets[self.dataset], e.results[self.dataset])
             for e in (self.a, self.b)

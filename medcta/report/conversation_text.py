@@ -9,7 +9,10 @@ from medcta.types import Message, Reply
 
 
 def conversation_lines(conversations: Sequence[Conversation]) -> Iterator[str]:
-    """Messages that the same party's previous conversation also began with are not printed again."""
+    """The conversations as lines.
+
+    Messages that repeat the start of that party's previous one are left out.
+    """
     previous: dict[str, Conversation] = {}
     for number, conversation in enumerate(conversations, 1):
         yield f"\n== Conversation {number}, with the {conversation.by}"

@@ -49,7 +49,7 @@ class Exhibit:
     rules: str | None
     """The rules in use, or None if the datasets have only one set."""
     labels: dict[str, list[str]]
-    """By dataset, what must be said wherever its scores go."""
+    """Each dataset's labels, such as "synthetic tasks"."""
 
     def notes(self, panels: Sequence[Panel]) -> list[str]:
         """The sentences that must go with these panels: the rules, labels and cautions."""

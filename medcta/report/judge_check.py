@@ -1,4 +1,4 @@
-"""What the verdicts on answers and episodes of known worth say of a judge."""
+"""The tables of `medcta judge-check`: how often a judge's verdicts match the known grades."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from medcta.report.tables import Table
 from medcta.types import Score
 
 NEEDED, NEEDED_WITH_RATINGS = 90, 80
-"""The percent agreement that passes. A rated answer can be a close call, and a probe is none."""
+"""The percent agreement that passes. It is lower for people's ratings, since those include close calls."""
 DROP = 0.1
 """How far a damaged copy must score below the intact one."""
 _JURY, _REPEATED = "jury (mean)", "same verdict each time"

@@ -9,8 +9,8 @@ from medcta.store.run import ScoredRun
 def partners(run: ScoredRun, info: DatasetInfo, metric: str) -> list[str]:
     """The datasets that could supply `metric` to `info`. A difference is taken only if there is just one.
 
-    A partner has the same data and perturbation, and the nearest settings. It is not shared with a
-    dataset like `info` whose settings are nearer still, since then the settings would explain the gap.
+    A partner has the same data and perturbation, and the most similar settings. If it resembles another
+    dataset like `info` even more, it pairs with that one only, since the settings could explain a gap here.
     """
     if _has(info, metric):
         return [info.name]

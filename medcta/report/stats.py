@@ -28,9 +28,9 @@ def percent(parts: Collection[Part]) -> float:
 
 
 def share(parts: Collection[Part]) -> Estimate:
-    """Wilson's interval, for as many coin flips as would vary as much as the jackknife finds.
+    """A percentage with its Wilson interval, whose sample size is chosen to match the jackknife's variance.
 
-    For tasks that are simply right or wrong it is Wilson's own.
+    For tasks that are simply right or wrong, this is the ordinary Wilson interval.
     """
     value, variance = percent(parts) / 100, _variance(_left_out(parts))
     bottom, top = _bounds(parts)
@@ -49,8 +49,8 @@ def share(parts: Collection[Part]) -> Estimate:
 def difference(first: Sequence[Part], second: Sequence[Part]) -> tuple[Estimate, float]:
     """First minus second on the same tasks, and its two-sided p-value.
 
-    This is the score test, which is McNemar's for right-or-wrong tasks, and the interval is what it does
-    not reject.
+    This is the score test, which is McNemar's for right-or-wrong tasks. The interval holds the differences
+    that the test does not reject.
     """
     value = (percent(first) - percent(second)) / 100
     tasks = min(_effective_tasks(first), _effective_tasks(second))
@@ -99,11 +99,14 @@ def _variance(left_out: Sequence[float]) -> float:
 
 
 def _effective_tasks(parts: Collection[Part]) -> float:
-    """Kish's count: long tasks weigh more, which leaves fewer independent ones."""
+    """Kish's effective sample size.
+
+    Tasks with many steps weigh more, which makes it less than their number.
+    """
     return sum(total for _, total in parts) ** 2 / sum(total**2 for _, total in parts)
 
 
 def _bounds(parts: Collection[Part]) -> tuple[float, float]:
-    """0 and 1, unless a task lies beyond them, as under some published rules it can."""
+    """The ends of the scale: 0 and 1, unless a task lies outside them, as published F1s can."""
     ratios = [value / total for value, total in parts]
     return min(0, *ratios), max(1, *ratios)

@@ -42,7 +42,7 @@ def _dataset_tables(board: Board, sheet: Sheet) -> Iterator[Table]:
 
 
 def _csv_rows(board: Board, sheet: Sheet) -> Iterator[list[str]]:
-    """A row appears if any model has it."""
+    """The rows of the CSV summary. A metric gets a row if any model has it."""
     info = sheet.info
     rows = {m.name: {model: sheet.cell(model, m.name).text for model in sheet.results} for m in info.metrics}
     for model, result in sheet.results.items():

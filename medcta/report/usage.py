@@ -28,7 +28,7 @@ def combined(usages: Iterable[Usage]) -> Usage:
 
 
 def figures(usage: Usage, separator: str = "") -> dict[str, str]:
-    """Tokens and cost. What the endpoint never counted does not read as zero."""
+    """Tokens and cost. A count that the endpoint never reported is not shown as zero."""
     unknown = usage.uncounted and not usage.input_tokens + usage.output_tokens
     return {
         "input_tokens": NOT_APPLICABLE if unknown else format(usage.input_tokens, separator),

@@ -1,4 +1,4 @@
-"""Putting answers and episodes of known worth before the judges, exactly as a run would."""
+"""Has the judges grade answers and episodes whose right grade is known, exactly as a run would."""
 
 import asyncio
 import contextlib
@@ -46,7 +46,7 @@ class Answered:
     tasks: Mapping[str, Task]
     references: Mapping[str, str]
     names: list[str]
-    """Of this dataset, and of those that it stands for."""
+    """The names of this dataset, and of the later ones that have the same answers."""
 
     def answer_question(self, probe: Probe, repeats: int) -> Question:
         ask = functools.partial(self.benchmark.judge_answer, self.tasks[probe.task], probe.answer)
@@ -72,7 +72,7 @@ class Answered:
 
 
 def answered_datasets(benchmarks: Sequence[Benchmark[Any, Any]]) -> dict[str, Answered]:
-    """By name. A dataset stands for later ones that have only its answers, as other modes do."""
+    """The datasets with judged answers, by name. One that only repeats an earlier one's answers joins it."""
     found: dict[str, Answered] = {}
     for benchmark in benchmarks:
         tasks = {task.id: task for task in Dataset.load(benchmark).tasks}

@@ -32,7 +32,7 @@ class Dataset:
     tasks: Sequence[Task]
     """The chosen ones."""
     data_hash: str
-    """Of every task, so that a run tried with --limit can go on without it."""
+    """A hash of all tasks, chosen or not, so that a run begun with --limit can go on without it."""
     loaded: Sequence[Task]
     eligible: Sequence[Task]
     """The loaded tasks that the benchmark can use with its settings."""
@@ -88,7 +88,10 @@ class Dataset:
         return {"data": self.data_hash, "settings": self.benchmark.identity()}
 
     def claim_conditions(self, run: RunFolder, conditions: Mapping[str, str]) -> None:
-        """Each is claimed by itself, since which there are depends on who plays."""
+        """Record each condition in the run, and refuse one that has changed.
+
+        They are recorded one by one, because which conditions exist depends on which models play.
+        """
         claimed = run.manifest.identities
         for name, value in conditions.items():
             claim, role = f"set-up of dataset {self.name}: {name}", self.benchmark.helpers.get(name)

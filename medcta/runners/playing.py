@@ -56,9 +56,10 @@ async def play_episode(
 
 
 class Slots:
-    """An open episode holds its replies in memory, so their number follows the endpoints and not the models.
+    """Limits open episodes by endpoint, and not by model, since each holds its replies in memory.
 
-    Twice an endpoint's concurrency keeps it busy while some episodes wait for a tool or a retry.
+    An endpoint gets twice its concurrency, which keeps it busy while some episodes wait for a tool or a
+    retry.
     """
 
     def __init__(self, plan: Plan) -> None:

@@ -44,7 +44,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class _Measuring:
-    """Notes each request. With no script to answer it, it ends that line of questioning."""
+    """A stand-in model that records each request's size. With no script to reply, it stops its caller."""
 
     sizes: Sizes
     role: str

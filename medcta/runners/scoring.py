@@ -92,7 +92,7 @@ class Scorer:
         }
 
     def _view(self, task: Task, episode: Any, scores: Mapping[str, Score]) -> EpisodeView:
-        """A view only shows an episode, so a fault in it leaves the scores standing."""
+        """The episode as the report shows it. An error here is not allowed to cost the episode its scores."""
         try:
             return EpisodeView.model_validate(self._benchmark.view_episode(task, episode, scores))
         except Exception as error:

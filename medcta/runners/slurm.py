@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _TICK = 0.5
 _MAX_QUEUE_INTERVAL = 30
 _MAX_SILENCE = 1800
-"""Seconds for which Slurm's controller may be away."""
+"""For how many seconds Slurm's controller may fail to answer."""
 _FILE_LAG = 90
 """Seconds for which NFS may hide a file that another machine has written."""
 
@@ -123,7 +123,7 @@ class _Driver:
     spent: float
 
     async def finish(self, stage: Stage) -> dict[Item, str]:
-        """Submit arrays until no work is worth another. Returns what was given up, and why."""
+        """Submit job arrays until all work is done or out of retries. Returns what was given up, and why."""
         given_up: dict[Item, str] = {}
         failures: Counter[Item] = Counter()
         work = await self._left(stage)

@@ -39,7 +39,7 @@ class Status(BaseModel):
     done: int = 0
     spent: float = 0
     over_budget: bool = False
-    """Whether it has used up its share."""
+    """Whether the job has spent its share of the budget."""
     finished: bool = False
     undone: dict[str, int] = Field(default_factory=dict)
     error: str | None = None

@@ -1,4 +1,4 @@
-"""What an agent's tools look like from the harness's side, and from the server's."""
+"""The two interfaces to tools: `Tools` for the run that calls them, and `Tool` for a server."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -34,4 +34,7 @@ class Tool:
     run: Callable[..., Awaitable[Any]]
     """Takes the arguments by name, an image as its file's bytes, and returns JSON. Raises as `call` does."""
     backend: str
-    """What does the work. It changes whenever results could, and holds no address."""
+    """The name of what does the work, such as a vision model. It changes whenever results could.
+
+    It holds no address, so that a server can move.
+    """

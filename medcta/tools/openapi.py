@@ -19,7 +19,7 @@ _BACKEND, _SPEC = "x-medcta-backend", "x-medcta-spec"
 class Listed:
     spec: ToolSpec
     backend: str | None
-    """Only our own server says."""
+    """What does the tool's work, such as a vision model. Only our own server reports it."""
     returns_file: bool
 
 

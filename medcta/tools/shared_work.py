@@ -1,4 +1,4 @@
-"""Slow work on files, done once for everyone who asks, on a few threads beside the event loops."""
+"""Slow work on a file, such as decoding an image: done once for all callers, on a few threads."""
 
 import asyncio
 import contextlib

@@ -49,7 +49,10 @@ NOT_RECORDED = "Nothing was recorded for this query: the search is frozen, not r
 
 
 def misfit(served: ToolSpec, given: Collection[str] | None = None) -> str | None:
-    """Why a server's tool cannot take the arguments `given`, which for the five default to MedCTA's."""
+    """Why a server's tool cannot take the arguments `given`.
+
+    For MedCTA's five, those default to the usual.
+    """
     if given is None:
         given = [p.name for p in FIVE_TOOLS.get(served.name, served).inputs]
     names = [p.name for p in served.inputs]

@@ -78,8 +78,8 @@ class OutsideAgent(Settings):
     async def run(self, environment: Environment, player: Player, spare: int = 0) -> Ending:
         """Play one episode. The caller gives the answer to `environment.say`.
 
-        `spare` raises the limits on calls, for an environment that makes some of them fail.
-        Raises `Unscored` if the model or a tool had an outage, whatever the agent made of it.
+        `spare` is added to the limits on calls, for an environment that makes some calls fail on purpose.
+        Raises `Unscored` if the model or a tool had an outage, even if the agent caught the error.
         """
         if self._shared is None or self._shared.loop is not asyncio.get_running_loop():
             places = 1 if player.budgeted else self.concurrency

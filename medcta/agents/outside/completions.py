@@ -1,4 +1,4 @@
-"""The Chat Completions API, as a server speaks it."""
+"""The server side of OpenAI's Chat Completions API: reading an agent's request, and writing the reply."""
 
 import json
 import secrets

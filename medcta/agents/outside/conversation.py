@@ -35,7 +35,10 @@ class Asked:
 def read_request(
     body: Json, messages: Iterable[Message], tools: Iterable[Json], output_format: Json | None
 ) -> Asked:
-    """`tools` and `output_format` are flat, as in the Responses API. Raises `ValueError` if it is bad."""
+    """The request as ours. Raises `ValueError` if it is malformed or unsupported.
+
+    `tools` and `output_format` are in the flat form of the Responses API.
+    """
     if body.get("n") not in (None, 1):
         raise ValueError("n must be 1; send the request again for another reply")
     functions, choice = tuple(map(_function, tools)), body.get("tool_choice")
@@ -103,7 +106,7 @@ def _image(given: Any) -> Image:
 
 
 class Conversation:
-    """One episode's model calls. It remembers what the agent's own history cannot carry."""
+    """One episode's model calls. It keeps what the agent cannot send back, such as the model's thinking."""
 
     def __init__(self, session: Session) -> None:
         self.session = session

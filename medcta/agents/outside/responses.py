@@ -1,4 +1,4 @@
-"""The Responses API, as a server speaks it."""
+"""The server side of OpenAI's Responses API: reading an agent's request, and writing the reply."""
 
 import json
 import secrets
@@ -37,7 +37,7 @@ def read(body: Json, conversation: Conversation) -> Asked:
 
 
 def _items(body: Json, conversation: Conversation) -> list[Json]:
-    """The whole input, with what the request only refers to."""
+    """The request's input items, including those that it names by `previous_response_id` or by reference."""
     earlier, previous = conversation.responses, body.get("previous_response_id")
     if previous and previous not in earlier:
         raise ValueError(f"this episode has no response {previous!r}")

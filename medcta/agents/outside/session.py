@@ -131,7 +131,10 @@ class Session:
             self._over.set()
 
     async def supervise(self, work: Coroutine[Any, Any, str]) -> str:
-        """The answer that `work` returns. A fault on our side is raised in preference to a `Failure`."""
+        """The answer that `work` returns.
+
+        If both the agent and the infrastructure fail, the latter is raised.
+        """
         worker = asyncio.create_task(work)
         worker.add_done_callback(lambda _: self._over.set())
         self._set_clock()

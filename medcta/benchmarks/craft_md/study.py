@@ -26,7 +26,7 @@ _PROMPT = read_text(Path(__file__).parent / "prompts" / "diagnosis.jinja")
 
 @dataclass(frozen=True)
 class Study:
-    """By case id. Cases with the same reference diagnosis are merged under the first one's id."""
+    """The study's grades by case id. Cases with the same reference are merged under the first one's id."""
 
     references: dict[str, str]
     diagnoses: dict[str, list[Probe]]

@@ -20,7 +20,7 @@ from medcta.types import Finding, Parameter
 Flaws = Iterator[tuple[str, str]]
 """The name of a check, and what it found."""
 _ENOUGH_TASKS = 10
-"""With fewer, the commonest route fits well by chance."""
+"""The fewest tasks on which to look for a common route. With fewer, one route fits well by chance."""
 _LONGEST_KEY = 5
 """In words. A right answer seldom repeats a longer phrase word for word."""
 

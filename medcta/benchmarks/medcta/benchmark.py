@@ -56,14 +56,14 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
     mode: Literal["every_with_gt", "every"]
     offer: Offer = "task"
     agent: Annotated[Any, BeforeValidator(build_agent)] = Field(default_factory=ReAct)
-    """For the models that name none of their own."""
+    """The agent for models that name none."""
     tool_server: ToolServerSetting = None
     tool_meta: str | None = None
     test_range: TestRange = None
     judge_prompts: dict[str, str] = Field(default_factory=dict)
 
     episode_type: ClassVar[type[MedCTAEpisode]] = MedCTAEpisode
-    # The tools are held to the conditions of play instead, since scoring does not need them.
+    # Scoring needs no tools. A change of tools is caught when playing, by the conditions of play.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | {
         "tool_server",
         "tool_meta",

@@ -83,7 +83,7 @@ class _Entry(Record):
     dialogs: list[_Message] = Field(default_factory=list, max_length=2 * MAX_STEPS)
     question: str | None = None
     answer: str | int | float | None = None
-    """These two stand for the dialogs of a task that has no reference trajectory."""
+    """With `question`, the short form of `dialogs` for a task that has no reference trajectory."""
     gt_answer: Any = None
     modality: str | None = None
     task_family: str | None = None
@@ -125,7 +125,7 @@ def read_task(task_id: str, raw: Any, root: Path, known_tools: Mapping[str, Tool
 
 @contextlib.contextmanager
 def _noting(faults: dict[str, str], field: str) -> Iterator[None]:
-    """Keep a field's first fault, and go on. Its later ones would only follow from that."""
+    """Record a field's first error in `faults`, and carry on. Later errors would only follow from it."""
     try:
         with naming(field):
             yield
@@ -134,7 +134,10 @@ def _noting(faults: dict[str, str], field: str) -> Iterator[None]:
 
 
 def _read_fields(raw: dict[str, Any], faults: dict[str, str]) -> _Entry:
-    """A field that cannot be read gets its default. So would a misspelt one, which is therefore a fault."""
+    """The entry, with its errors noted in `faults`. An unreadable field gets its default.
+
+    A misspelt key is an error too, since its field would otherwise get the default in silence.
+    """
     absent = [name for name in _Entry.model_fields if name not in raw]
     for name in (name for name in raw if name not in _Entry.model_fields):
         for meant in difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.85):
@@ -147,7 +150,7 @@ def _read_fields(raw: dict[str, Any], faults: dict[str, str]) -> _Entry:
 
 
 def _dialogs(entry: _Entry) -> list[_Message]:
-    """A lone question is followed by `answer`, or else by a `gt_answer` that is plain text."""
+    """The task's messages. A lone question gets `answer` as its reply, or else a plain-text `gt_answer`."""
     dialogs = entry.dialogs or [_Message(role="user", content=entry.question)] * (entry.question is not None)
     answer = entry.gt_answer if entry.answer is None else entry.answer
     if len(dialogs) == 1 and isinstance(answer, str | int | float):

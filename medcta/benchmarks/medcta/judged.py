@@ -28,7 +28,7 @@ async def judge_answer(
 
 
 def trajectory_metrics(task: MedCTATask) -> Sequence[str]:
-    """Whether a claim is true can be judged without a reference trajectory. The others cannot."""
+    """The trajectory metrics that apply to a task. Without a reference trajectory, only Fp does."""
     return TRAJECTORY_METRICS if task.calls else ("Fp",)
 
 

@@ -1,4 +1,4 @@
-"""What must be said beside MedCTA's scores: what they leave out, and how far replay could answer."""
+"""The labels beside MedCTA's scores: which tasks they leave out, and how many calls replay could answer."""
 
 import logging
 from collections.abc import Mapping, Sequence

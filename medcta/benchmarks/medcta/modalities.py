@@ -18,7 +18,7 @@ _ALSO_LABELS = {
     "chart / plot": r"\b(?:chart|plot|graph|curve|diagram|histogram)s?\b",
     "gross specimen": r"\bgross|macroscop|specimen",
 }
-"""These words can bear a label out, but are too common to contradict another."""
+"""These words can confirm a task's label, but are too common to contradict another label."""
 _BY_LABEL = {name.casefold(): pattern for name, pattern in (_NAMES | _ALSO_LABELS).items()}
 
 

@@ -1,4 +1,4 @@
-"""The original's prediction files, read as episodes."""
+"""Reading the prediction files of the original MedCTA code as episodes."""
 
 import logging
 from collections import Counter, defaultdict
@@ -87,7 +87,7 @@ def _read_model(
             found[task.id] = task, entry, file, roots
         if strangers:
             log.warning("%s: %d predictions match no task of this data, and are left out", file, strangers)
-    # A reference that never names its own image does not show the root, so the others' is taken.
+    # Some references never name their image, and so do not show the root. They get the other tasks' root.
     seen = Counter(root for *_, roots in found.values() for root in roots.values())
     usual = max(seen, key=seen.__getitem__, default="")
     episodes = {}
@@ -130,7 +130,7 @@ def _question(dialogs: Sequence[Step]) -> str:
 
 
 def _match(task: MedCTATask, gold: Sequence[Step]) -> dict[str, str] | None:
-    """If this is the task's reference, the root that the original put before each path in it."""
+    """If the entry holds this task's reference, the folder that the original put before its paths."""
     if len(gold) != len(task.reference):
         return None
     roots = {}

@@ -1,4 +1,4 @@
-"""A MedCTA task under perturbation. Its evidence is its image, and all that the tools return."""
+"""What perturbations need to know of a MedCTA task. Its evidence is its image and its tools' results."""
 
 from collections.abc import Sequence
 

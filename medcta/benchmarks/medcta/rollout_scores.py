@@ -13,7 +13,7 @@ from medcta.benchmarks.medcta.step_scores import ANSWER_KEY, FORMATTING, with_ca
 from medcta.benchmarks.medcta.tasks import MedCTATask
 from medcta.types import Score
 
-# The groups are GTA's, so they name its other tools too.
+# These groups come from the GTA benchmark, so they name its other tools too.
 TOOL_GROUPS = {
     "p_f1": {"OCR", "ImageDescription", "RegionAttributeDescription", "TextToBbox"},
     "o_f1": {"GoogleSearch", "DrawBox", "AddText"},
@@ -51,7 +51,7 @@ def count_unreadable(problem: Problem, turns: Sequence[Turn]) -> tuple[int, int]
 
 
 def score_answer(task: MedCTATask, problem: Problem, turns: Sequence[Turn]) -> dict[str, Score]:
-    """A last reply that is not an answer came after the model had been told to give one."""
+    """The answer's scores. A last reply with no label may count, since the model had been told to answer."""
     last = turns[-1] if turns else Turn(move=Move())
     played = last.read(problem).answer
     answer = last.read(problem, tolerant=True, last=True).answer if played is None else played
@@ -91,7 +91,10 @@ def score_tool_use(
 def score_rollout(
     task: MedCTATask, turns: Sequence[Turn], moves: Sequence[Move], answer: Mapping[str, Score]
 ) -> dict[str, Score]:
-    """The scores of tool use, given the answer's. A judge decides if it failed, or else the key does."""
+    """The scores for tool use.
+
+    The judge decides whether the episode failed or, without one, the answer key.
+    """
     key, goal = answer["AnsAcc_corrected"], answer.get("Gacc_pass", Score(total=0))
     failed = not goal.value if goal.total else key.value < key.total / 2
     scores = score_tool_use(task, moves, failed=failed, judged=bool(goal.total))

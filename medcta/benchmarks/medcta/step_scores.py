@@ -19,7 +19,7 @@ ANSWER_KEY = "answer key spelling"
 
 @dataclass(frozen=True)
 class Reading:
-    """One reply, read with more and more of the corrections."""
+    """One step's reference move (`wanted`), and the model's reply under three ever more lenient parsers."""
 
     wanted: Move
     published: Move
@@ -70,7 +70,7 @@ def score_steps(task: MedCTATask, readings: Sequence[Reading]) -> dict[str, Scor
 
 
 def with_causes(score: Score, published: float, stages: Mapping[str, float]) -> Score:
-    """The last stage's value, and what each stage added to the one before."""
+    """The corrected score, with the points that each stage of correction added as its `causes`."""
     values = [published, *stages.values()]
     causes = {
         cause: after - before

@@ -59,7 +59,7 @@ class Replay:
         return Observation(text=text, unrecorded=True)
 
     def _stand_in(self, call: Call) -> Observation | None:
-        """The tool's next recorded result, for the same image if there is one."""
+        """Lenient replay's answer: the tool's next recorded result, for the same image if there is one."""
         if call.name == "Calculator":  # the result of another sum would be false, and is often the answer
             try:
                 return Observation(text=str(evaluate(str(_argument(call, "expression")))))

@@ -1,4 +1,7 @@
-"""What the report shows of MedCTA's tasks and episodes. An entry is a step, so that two lists line up."""
+"""What the report shows of MedCTA's tasks and episodes.
+
+Each entry is one step, so that an episode lines up with the reference beside it.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -114,7 +117,7 @@ def _what_is_wrong(move: Move, wanted: Move) -> str:
 
 
 def _follows(task: MedCTATask, index: int, move: Move) -> bool:
-    """Whether a move is the reference's own. That may lose points, but it is no divergence."""
+    """Whether the move equals the reference's. If so, it is no divergence, even where it loses points."""
 
     def content(found: Move) -> Any:
         calls = ((call.name, call.arguments) for call in found.calls)

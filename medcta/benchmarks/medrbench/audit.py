@@ -1,4 +1,4 @@
-"""Cases that a setting cannot play, or in which the answer can be read off."""
+"""Finds cases that a setting cannot play, and cases whose text gives the answer away."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Scripts that show what a judge's scores are worth. Judging them costs, so a run adds them only if asked."""
+"""Scripted models that show a judge's floor and ceiling. Judging costs, so a run adds them only if asked."""
 
 from medcta.benchmarks.base import Baseline
 from medcta.benchmarks.medrbench.cases import Case

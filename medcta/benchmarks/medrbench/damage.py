@@ -39,7 +39,7 @@ def _as_steps(text: str) -> list[str]:
 def _copy(case: Case, damage: str, metrics: tuple[str, ...], steps: Sequence[str]) -> ReferenceCopy:
     text = "\n".join(f"<step {number}> {step}" for number, step in enumerate(steps, 1))
     reply = Reply(content=f"### Reasoning:\n{text}\n\n### Answer:\n{case.answer}")
-    # Every setting judges a last reply's reasoning alike, so a setting with one reply stands for them all.
+    # All settings judge the last reply's reasoning alike, so testing a one-reply setting covers them all.
     mode = "treatment" if case.kind == "treatment" else "oracle"
     settings = {"mode": mode, "steps_from": "reply", "only_metrics": metrics}
     return ReferenceCopy(damage, metrics, Consultation(replies=(reply,)), text, settings)

@@ -1,4 +1,4 @@
-"""The four settings, and what a play of one leaves behind."""
+"""MedR-Bench's four settings, and the stored record of an episode."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,5 +56,8 @@ def read_turns(mode: Mode, episode: Consultation) -> list[Turn]:
 
 
 def requested(turns: Sequence[Turn]) -> str:
-    """All that was put to the record keeper. What the last reply asks for is never answered."""
+    """The text of all requests to the record keeper.
+
+    The last reply's is left out, since it gets no answer.
+    """
     return "\n\n".join(filter(None, (turn.reading.request for turn in turns[:-1])))

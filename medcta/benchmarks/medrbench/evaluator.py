@@ -1,4 +1,4 @@
-"""The judged metrics, among them the Reasoning Evaluator. Each is a share per case, worth one case."""
+"""The judged metrics, including the paper's Reasoning Evaluator. Every case has the same weight."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ MORE_SEARCHES = 4
 
 @dataclass(frozen=True)
 class Evaluator:
-    """One judge on one case. Metrics that need the same verdict just ask: the judge's cache joins them."""
+    """One judge on one case. If two metrics need the same verdict, the judge's cache sends one request."""
 
     judge: Judge
     case: Case
@@ -81,7 +81,7 @@ class Evaluator:
     async def completeness(self, steps: Sequence[str]) -> Score:
         if not steps:
             return Score(reason="no steps")
-        # This prompt holds nothing of the model's, so every model is held to the same steps.
+        # This prompt quotes no model's reply, so every model is compared with the same reference steps.
         split = await self._ask("reference_steps", verdicts.Steps, text=self.case.reasoning, most=MAX_STEPS)
         found = await self._find("step", split.steps, "\n\n".join(steps))
         return _share(found, "reference steps are covered", "no reference steps")

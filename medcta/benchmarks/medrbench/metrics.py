@@ -1,4 +1,4 @@
-"""Which metrics a setting has, and how an episode is put to each. docs/medrbench.md has the rules."""
+"""Which metrics each setting has, and what each is given of an episode. See docs/medrbench.md."""
 
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal
@@ -80,7 +80,7 @@ def count(mode: Mode, turns: Sequence[Turn], steps_from: StepsFrom) -> dict[str,
 
 
 def steps_of(turn: Turn, steps_from: StepsFrom) -> tuple[str, ...] | None:
-    """None where the model answered and its thinking was not kept, which is no fault of its own."""
+    """The steps to score. None if they should come from the model's thinking, and the reply has none."""
     if steps_from == "reply":
         return turn.reading.steps
     return split_steps(turn.reply.thinking) or (None if turn.reply.text.strip() else ())

@@ -1,4 +1,4 @@
-"""A dialogue under perturbation. Its evidence is the tests that only the record keeper knows."""
+"""What perturbations need to know of a case. Its evidence is the tests that only the keeper knows."""
 
 from medcta.benchmarks.medrbench.cases import Case
 from medcta.benchmarks.medrbench.replies import read_reply

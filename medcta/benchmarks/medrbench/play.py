@@ -44,7 +44,7 @@ def most_replies(mode: Mode) -> int:
 
 @dataclass
 class CaseEnvironment:
-    """In the two dialogues, the record keeper is a tool. The first speech is the answer."""
+    """In the two dialogue settings, the record keeper is a tool. The first `say` is the answer."""
 
     mode: Mode
     case: Case

@@ -53,7 +53,7 @@ def read_reply(text: str, answer_heading: Literal["answer", "conclusion"] = "ans
     headings = _headings(text)
     ends = [heading.start for heading in headings[1:]] + [len(text)]
     found: dict[str, str] = {}
-    # Of two headings with one name, the later is the model's last word.
+    # If a heading appears twice, the later section wins.
     for heading, end in zip(headings, ends, strict=False):
         if body := _trim(text[heading.end : end]):
             found[heading.name] = body
@@ -86,7 +86,7 @@ def split_steps(text: str) -> tuple[str, ...]:
 
 
 def _labels(text: str) -> list[re.Match[str]]:
-    """In the middle of a line, the label of an earlier step refers to it, and starts no new one."""
+    """The labels that start a step. An earlier step's label in mid-line is only a reference to that step."""
     found: list[re.Match[str]] = []
     for label in _LABEL.finditer(text):
         opens_line = text[max(label.start() - 9, 0) : label.start()].rstrip(" \t").endswith("\n")

@@ -82,7 +82,7 @@ class Matches(_Shape):
 
 
 def one_each(field: str, count: int) -> Callable[[BaseModel], None]:
-    """A check that a batch has a verdict on every item: a missing one must not shift the rest."""
+    """A check that a batch has one verdict for each item, since a missing one would shift the rest."""
 
     def check(batch: BaseModel) -> None:
         verdicts: Sequence[NumberedLabel | NumberedMatch] = getattr(batch, field)

@@ -56,7 +56,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
     prompts: dict[str, str] = Field(default_factory=dict)
     judge_prompts: dict[str, str] = Field(default_factory=dict)
 
-    # The data hash covers what the layout does to the questions, and the conditions of play cover the tools.
+    # The data hash already covers the layout keys, and the conditions of play cover the tools.
     may_change: ClassVar[frozenset[str]] = (
         Benchmark.may_change | _GRADING | {*Layout.model_fields, "tool_server"}
     )
@@ -217,6 +217,6 @@ class Questions(ToolUse[Question, Transcript], Layout):
 
 
 def _answer(episode: Transcript) -> str | None:
-    """Working that ran out of tokens is no answer, whichever number it had reached."""
+    """The text to grade. A reply that was cut off in mid-calculation has no answer."""
     was_cut = any(reply.finish == "length" for reply in episode.replies[-1:])
     return None if was_cut and not final_part(episode.replies[-1].text)[1] else episode.answer

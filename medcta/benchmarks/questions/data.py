@@ -51,7 +51,10 @@ class Question(Task):
 
     @property
     def best_answer(self) -> str:
-        """In one spelling, whatever the table's. With only a rubric, the criteria that earn points."""
+        """The reference answer in a standard spelling.
+
+        For a row with only a rubric, its positive criteria.
+        """
         if self.key:
             return f"{in_words(self.key.kind, self.key.amount)} {self.key.unit}".strip()
         return self.answer or "\n".join(criterion.text for criterion in self.rubric if criterion.points > 0)
@@ -71,7 +74,10 @@ class Layout(Settings):
     date_order: DateOrder | None = None
 
     def headers(self) -> dict[str, list[str]]:
-        """The headers that `columns` gives for each of our names. None of them means: ignore that column."""
+        """The headers that `columns` maps to each of our names.
+
+        An empty list means that the column is ignored.
+        """
         with naming("columns", ValueError):
             refuse_unknown(self.columns, COLUMNS, "column")
         headers = {name: [str(header) for header in listed(given)] for name, given in self.columns.items()}

@@ -78,7 +78,7 @@ def in_words(kind: Kind, amount: float) -> str:
 
 
 def _restates(value: Value, other: Value) -> bool:
-    """As "35.6 weeks" does "249 days"."""
+    """Whether one value repeats another in other units, as "35.6 weeks" does "249 days"."""
     amount = convert(value.amount, value.unit, other.unit)
     slack = _SAME_IN_ANOTHER_UNIT if convert(1, value.unit, other.unit) != 1 else 0
     return (
@@ -110,7 +110,7 @@ class Spelling:
 
 
 def _decimal_mark(digits: str) -> Decimal | None:
-    """The mark that this number alone shows to be decimal."""
+    """The decimal mark, if this number leaves no doubt of it: "1,5" does, and "1,234" does not."""
     if _THREE_DIGITS.fullmatch(digits) or not (marks := re.findall("[.,]", digits)):
         return None
     return "," if (marks[-1] == ",") == (marks.count(marks[-1]) == 1) else "."
@@ -146,7 +146,7 @@ def read_key(answer: str, low: str, high: str, options: Mapping[str, str], spell
 
 
 def _letter(answer: str, options: Mapping[str, str]) -> str | None:
-    """Of "B" or "(b)" or, if the question lists that option, of "B. Pneumonia" or "Pneumonia"."""
+    """The option letter of "B" or "(b)". "B. Pneumonia" and "Pneumonia" count if the question lists them."""
     words = {text.casefold(): letter for letter, text in options.items()}
     if match := re.fullmatch(r"(?i:option )?\(?([A-Za-z])(?:[.):]|[.):] (.+))?", answer):
         letter = match[1].upper()

@@ -1,4 +1,4 @@
-"""A table's row under perturbation. Its evidence is its context and its images."""
+"""What perturbations need to know of a table's row. Its evidence is its context and its images."""
 
 from medcta.benchmarks.questions.data import Question
 from medcta.environments import Particulars, gives
@@ -17,5 +17,8 @@ class RowParticulars(Particulars[Question]):
         return call.name != "Calculator"
 
     def declines(self, answer: str) -> bool:
-        """Where the prompt offers N/A for a question that cannot be answered, that declines too."""
+        """Whether the model declined to answer.
+
+        N/A counts, if the prompt offers it for unanswerable questions.
+        """
         return super().declines(answer) or (self.task.may_be_unanswerable and gives(answer, "N/A"))

@@ -88,7 +88,10 @@ def stated(text: str, found: Iterable[Value], labelled: bool) -> list[Value]:
 
 
 def _candidates(text: str, found: Iterable[Value]) -> list[Value]:
-    """In order, without those inside a longer one, a list's numbering, bounds such as "< 30", and denials."""
+    """The values that could be the answer, in order.
+
+    It leaves out those inside a longer value, a list's numbering, bounds such as "< 30", and denials.
+    """
     numbering = {match.end() - 2 for match in _NUMBERING.finditer(text)}
     values, reached = [], 0
     for value in sorted(found, key=lambda value: (value.start, -value.end)):
@@ -102,7 +105,7 @@ def _candidates(text: str, found: Iterable[Value]) -> list[Value]:
 
 
 def _chosen(text: str, values: Sequence[Value], labelled: bool) -> list[Value]:
-    """The value that opens the text, or else the last that is stressed, or else the last that is stated."""
+    """The value that opens the text, or else the last in bold or in a box, or else the last stated."""
     if _opens_with(text, values, labelled):
         return [values[0]]
     results = [value for value in values if not _WORKING.match(text, value.end)] or list(values)

@@ -57,10 +57,10 @@ UNIT = rf"(?i:{_NAME}(?:(?: ?/ ?| per )(?:1\.73 ?)?{_NAME}){{0,3}})"
 
 
 def convert(amount: float, unit: str, into: str) -> float | None:
-    """None if they measure different things.
+    """The amount in the other unit, or None if the units measure different things.
 
-    A missing unit is implied, and so is a missing end of one, as the "/day" of mg/day. A dose for each
-    kilogram or square metre is never the whole dose, so mg/kg is not mg.
+    A missing unit is implied, and so is a missing suffix such as the "/day" of mg/day. A dose per kilogram or
+    square metre is never the whole dose, so mg/kg is not mg.
     """
     shorter, longer = sorted(parts := (_parts(unit), _parts(into)), key=len)
     if len(shorter) == 1 < len(longer) and longer[1][0] in ("mass", "area"):

@@ -12,7 +12,7 @@ from medcta.benchmarks.questions.units import UNIT
 Kind = Literal["number", "date", "choice", "N/A"]
 DateOrder = Literal["MDY", "DMY"]
 STRESS = "\ue000"
-"""Stands in a cleaned text where bold type or a box began."""
+"""A marker that `clean` leaves where bold type or a LaTeX box began."""
 
 
 @dataclass(frozen=True)

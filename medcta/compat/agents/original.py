@@ -1,4 +1,4 @@
-"""A custom agent written for the original: a blocking class with `chat` and `next_step`."""
+"""Runs a custom agent written for the original MedCTA code: a blocking class with `chat` or `next_step`."""
 
 import asyncio
 import inspect
@@ -37,7 +37,7 @@ class _Player(LLM, Protocol):
 
 
 class OwnModel(Settings):
-    """Stands in the model's place where the agent calls one by itself."""
+    """A placeholder for the model, where the agent calls a model of its own that we cannot see."""
 
     async def chat(self, request: Request) -> Reply:
         raise Unscored("this model is an agent in the original's style, which can play MedCTA only")
@@ -111,7 +111,7 @@ class OriginalAgent(Settings):
         return read_turns(parse_steps(await self._once(llm, ["chat"], ask)), _paths(problem))
 
     async def _once(self, llm: LLM, question: list[Any], ask: Callable[[Any], Any]) -> Any:
-        """The agent's steps are stored, since it may have paid for them where we cannot see."""
+        """Store the agent's steps, so that a resumed run does not repeat calls that it may have paid for."""
 
         async def produce() -> Any:
             async with self._room:

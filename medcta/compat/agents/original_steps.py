@@ -1,4 +1,4 @@
-"""The original's steps, as its agents return them and its prediction files hold them, to turns and back."""
+"""Converting between our turns and the steps in the original MedCTA code's agents and prediction files."""
 
 import json
 import re
@@ -25,7 +25,7 @@ class Paths:
     files: Collection[str]
 
     def inward(self, arguments: dict[str, Any] | str) -> dict[str, Any] | str:
-        """A relative path missed the file there, so it is marked as one that misses it here too."""
+        """The original's path as ours. A relative path found no file there, so it must find none here."""
         spellings = {file: _ELSEWHERE + file for file in self.files}
         return _respell(arguments, spellings | {self.root + file: file for file in self.files})
 
@@ -60,7 +60,7 @@ class Step(Record):
     error: Any = None
 
     def call(self) -> Call | None:
-        """The first, which is all that the original scores."""
+        """The step's first call, which is the only one that the original scores."""
         if not self.tool_calls:
             return None
         function, error = self.tool_calls[0].function, self.error
@@ -91,7 +91,7 @@ def read_turns(steps: Sequence[Step], paths: Paths) -> list[Turn]:
 
 
 def _read_turn(step: Step, paths: Paths) -> Turn:
-    """The reply was not kept. What is left of it goes back under its labels, for the tolerant parser."""
+    """The original kept no reply, so one is rebuilt from the step's fields for the tolerant parser."""
     if (call := step.call()) is None:
         move = Move(answer=result_text(step.content), thought=step.thought or "")
         text = f"Final Answer:{move.answer}"

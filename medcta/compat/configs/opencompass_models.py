@@ -111,7 +111,7 @@ def _agent(options: Entry, agent_flag: str | None, unused: Unused) -> Entry:
 
 
 def _custom_agent(entry: Entry, unused: Unused) -> Entry:
-    """The class gets the keys that the original would give it. A model that it is to build is ours."""
+    """A custom agent's entry, with the keys that the original would pass. Its `llm` becomes our model."""
     unused.take(entry, (*_UNUSED_MODEL, "max_out_len"))
     cls, agent = resolve(entry.pop("type")), {}
     model: Entry = {"type": OwnModel, "abbr": cls.__name__}

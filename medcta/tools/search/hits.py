@@ -38,7 +38,10 @@ def keywords(query: str) -> list[str]:
 
 
 def numbered(hits: Sequence[Hit], limit: int) -> str:
-    """The hits share `limit` characters. Where shares would be too short to read, the last are left out."""
+    """The hits as a numbered list of at most `limit` characters.
+
+    Long hits are cut to fit. If that would leave each too short to read, the last ones are dropped.
+    """
     shown = hits[: max(limit // _SHORTEST_SNIPPET, 1)] if _length(hits) > limit else hits
     lines = _lines(shown)
     room = limit + 1
