@@ -70,7 +70,7 @@ def _without_secret(word: str, settings: list[str]) -> str:
 
 
 def _as_first_started(keywords: dict[str, Any], parser: argparse.ArgumentParser) -> dict[str, Any] | None:
-    """The options of a format-1 run's first command. That format cannot rebuild a user's class by itself."""
+    """Options that continue a format-1 run by its first config: that format cannot rebuild a user's class."""
     if not Path(keywords["config"]).expanduser().is_dir():
         return None
     run = open_run(keywords["config"])

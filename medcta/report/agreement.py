@@ -75,7 +75,7 @@ def percent_cells(outcomes: Iterable[tuple[str, bool]]) -> list[str]:
     return [f"{value:.2f}", f"[{low:.1f}, {high:.1f}]"]
 
 
-def _by_task(outcomes: Iterable[tuple[str, bool]]) -> list[stats.Part]:
+def _by_task(outcomes: Iterable[tuple[str, bool]]) -> list[stats.ScorePart]:
     true, total = Counter[str](), Counter[str]()
     for task, outcome in outcomes:
         true[task] += outcome

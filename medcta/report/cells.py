@@ -62,9 +62,9 @@ class Jury:
     episodes: int
 
 
-def by_task(episodes: Iterable[EpisodeResult], metric: str) -> dict[str, stats.Part]:
+def by_task(episodes: Iterable[EpisodeResult], metric: str) -> dict[str, stats.ScorePart]:
     """What each task adds to a metric. Its repeats stay together, since they are not independent."""
-    parts: dict[str, stats.Part] = {}
+    parts: dict[str, stats.ScorePart] = {}
     for episode in episodes:
         if (score := episode.scores.get(metric)) and score.scored and score.total > 0:
             value, total = parts.get(episode.task, (0, 0))
@@ -73,8 +73,8 @@ def by_task(episodes: Iterable[EpisodeResult], metric: str) -> dict[str, stats.P
 
 
 def paired(
-    first: Mapping[str, stats.Part], second: Mapping[str, stats.Part]
-) -> tuple[list[stats.Part], list[stats.Part]]:
+    first: Mapping[str, stats.ScorePart], second: Mapping[str, stats.ScorePart]
+) -> tuple[list[stats.ScorePart], list[stats.ScorePart]]:
     common = [task for task in first if task in second]
     return [first[task] for task in common], [second[task] for task in common]
 
@@ -120,7 +120,7 @@ def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:
 def repeats(result: Result, metric: str) -> Repeats | None:
     """Statistics across repeats, over the tasks that are scored in every repeat. Only full marks pass."""
     count = len({episode.repeat for episode in result.episodes})
-    tasks: dict[str, list[stats.Part]] = defaultdict(list)
+    tasks: dict[str, list[stats.ScorePart]] = defaultdict(list)
     for episode in sorted(result.episodes, key=lambda episode: episode.repeat) if count > 1 else ():
         if (score := episode.scores.get(metric)) and score.scored:
             tasks[episode.task].append((score.value, score.total))

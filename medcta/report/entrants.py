@@ -17,7 +17,7 @@ class Entrant:
     name: str
     results: dict[str, Result] = field(default_factory=dict)
     runs: dict[str, ScoredRun] = field(default_factory=dict)
-    _parts: dict[tuple[str, str], dict[str, stats.Part]] = field(default_factory=dict)
+    _parts: dict[tuple[str, str], dict[str, stats.ScorePart]] = field(default_factory=dict)
 
     @property
     def scripted(self) -> bool:
@@ -27,7 +27,7 @@ class Entrant:
     def title(self) -> str:
         return f"{self.name} (scripted)" if self.scripted else self.name
 
-    def parts(self, dataset: str, metric: str) -> dict[str, stats.Part]:
+    def parts(self, dataset: str, metric: str) -> dict[str, stats.ScorePart]:
         if (dataset, metric) not in self._parts:
             self._parts[dataset, metric] = cells.by_task(self.results[dataset].episodes, metric)
         return self._parts[dataset, metric]

@@ -11,7 +11,7 @@ Z = 1.959963984540054
 """The normal quantile of a 95% interval."""
 ALPHA = 0.05
 _COIN = 0.25  # the variance of a fair one
-Part = tuple[float, float]
+ScorePart = tuple[float, float]
 """One task's numerator and positive denominator, summed over its repeats."""
 
 
@@ -23,11 +23,11 @@ class Estimate(NamedTuple):
     high: float
 
 
-def percent(parts: Collection[Part]) -> float:
+def percent(parts: Collection[ScorePart]) -> float:
     return 100 * sum(value for value, _ in parts) / sum(total for _, total in parts)
 
 
-def share(parts: Collection[Part]) -> Estimate:
+def share(parts: Collection[ScorePart]) -> Estimate:
     """A percentage with its Wilson interval, whose sample size is chosen to match the jackknife's variance.
 
     For tasks that are simply right or wrong, this is the ordinary Wilson interval.
@@ -46,7 +46,7 @@ def share(parts: Collection[Part]) -> Estimate:
     return Estimate(100 * value, 100 * min(max(low, bottom), value), 100 * max(min(high, top), value))
 
 
-def difference(first: Sequence[Part], second: Sequence[Part]) -> tuple[Estimate, float]:
+def difference(first: Sequence[ScorePart], second: Sequence[ScorePart]) -> tuple[Estimate, float]:
     """First minus second on the same tasks, and its two-sided p-value.
 
     This is the score test, which is McNemar's for right-or-wrong tasks. The interval holds the differences
@@ -85,7 +85,7 @@ def kappa(pairs: Sequence[tuple[bool, bool]]) -> float | None:
     return None if chance == 1 else (sum(a == b for a, b in pairs) / len(pairs) - chance) / (1 - chance)
 
 
-def _left_out(parts: Collection[Part]) -> list[float]:
+def _left_out(parts: Collection[ScorePart]) -> list[float]:
     """The score without each task in turn."""
     values, totals = map(sum, zip(*parts, strict=True))
     return [(values - value) / (totals - total) for value, total in parts] if len(parts) > 1 else [0.0]
@@ -98,7 +98,7 @@ def _variance(left_out: Sequence[float]) -> float:
     return sum((value - mean) ** 2 for value in left_out) * ((count - 1) / count) ** 2
 
 
-def _effective_tasks(parts: Collection[Part]) -> float:
+def _effective_tasks(parts: Collection[ScorePart]) -> float:
     """Kish's effective sample size.
 
     Tasks with many steps weigh more, which makes it less than their number.
@@ -106,7 +106,7 @@ def _effective_tasks(parts: Collection[Part]) -> float:
     return sum(total for _, total in parts) ** 2 / sum(total**2 for _, total in parts)
 
 
-def _bounds(parts: Collection[Part]) -> tuple[float, float]:
+def _bounds(parts: Collection[ScorePart]) -> tuple[float, float]:
     """The ends of the scale: 0 and 1, unless a task lies outside them, as published F1s can."""
     ratios = [value / total for value, total in parts]
     return min(0, *ratios), max(1, *ratios)

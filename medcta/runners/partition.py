@@ -28,7 +28,7 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Part:
+class JobPart:
     """The work of one job."""
 
     items: frozenset[Item]
@@ -62,15 +62,15 @@ def unplayed(plan: Plan, run: RunFolder | None) -> set[Item]:
     return items
 
 
-def partition(plan: Plan, work: Collection[Item], stage: Stage, size: int) -> list[Part]:
+def partition(plan: Plan, work: Collection[Item], stage: Stage, size: int) -> list[JobPart]:
     """A job that plays has one model, which it may have to load. A job that judges has all models'
     episodes of its tasks, so that a question which they share is asked once."""
-    lanes: dict[str, dict[tuple[str, str], list[Part]]] = defaultdict(lambda: defaultdict(list))
+    lanes: dict[str, dict[tuple[str, str], list[JobPart]]] = defaultdict(lambda: defaultdict(list))
     for pair in plan.pairs if stage == "infer" else plan.paid_pairs():
         lane = pair.model.abbr if stage == "infer" else ""
         for task in pair.dataset.tasks:
             if (item := Item(*pair.names, task.id)) in work:
-                part = Part(frozenset({item}), pair.repeats, _requests(plan, pair, task, stage))
+                part = JobPart(frozenset({item}), pair.repeats, _requests(plan, pair, task, stage))
                 lanes[lane][pair.dataset.data_hash, task.id].append(part)
     units = [[_join(parts) for parts in lane.values()] for lane in lanes.values()]
     largest = max(size, sum(unit.requests for lane in units for unit in lane) / MAX_JOBS)
@@ -79,7 +79,7 @@ def partition(plan: Plan, work: Collection[Item], stage: Stage, size: int) -> li
     return [part for turn in turns for part in turn if part]
 
 
-def jobs_at_once(plan: Plan, parts: Sequence[Part], stage: Stage, settings: SlurmSettings) -> int:
+def jobs_at_once(plan: Plan, parts: Sequence[JobPart], stage: Stage, settings: SlurmSettings) -> int:
     """Each job needs at least one request in flight, so a small limit also limits the jobs."""
     users = _users(plan, parts, stage)
     limits = [(("model", name), limit) for name, limit in plan.model_limits.items() if stage == "infer"]
@@ -92,7 +92,7 @@ def jobs_at_once(plan: Plan, parts: Sequence[Part], stage: Stage, settings: Slur
     return min(settings.max_num_workers, len(parts), *(limit for key, limit in limits if users[key] > limit))
 
 
-def allot(plan: Plan, parts: Sequence[Part], stage: Stage, jobs: int, spent: float) -> Iterator[Allotment]:
+def allot(plan: Plan, parts: Sequence[JobPart], stage: Stage, jobs: int, spent: float) -> Iterator[Allotment]:
     """Limits are divided among the jobs that run at once, and the budget left among all, by their size."""
     users, total = _users(plan, parts, stage), sum(part.requests for part in parts)
     addresses = {model.abbr: model.address for model in plan.models if stage == "infer"}
@@ -125,22 +125,22 @@ def _requests(plan: Plan, pair: Pair, task: Task, stage: Stage) -> float:
     return pair.repeats * max(len(plan.judges) * fmean(benchmark.judge_requests(task)), 1)
 
 
-def _cut(units: Sequence[Part], size: float) -> list[Part]:
+def _cut(units: Sequence[JobPart], size: float) -> list[JobPart]:
     total = sum(unit.requests for unit in units)
     even, before = total / math.ceil(total / size), 0.0
-    groups: dict[int, list[Part]] = defaultdict(list)
+    groups: dict[int, list[JobPart]] = defaultdict(list)
     for unit in units:
         groups[int((before + unit.requests / 2) / even)].append(unit)
         before += unit.requests
     return [_join(group) for group in groups.values()]
 
 
-def _join(parts: Sequence[Part]) -> Part:
+def _join(parts: Sequence[JobPart]) -> JobPart:
     items = frozenset(item for part in parts for item in part.items)
-    return Part(items, sum(part.episodes for part in parts), sum(part.requests for part in parts))
+    return JobPart(items, sum(part.episodes for part in parts), sum(part.requests for part in parts))
 
 
-def _users(plan: Plan, parts: Sequence[Part], stage: Stage) -> Counter[tuple[str, str]]:
+def _users(plan: Plan, parts: Sequence[JobPart], stage: Stage) -> Counter[tuple[str, str]]:
     """How many of the jobs use each model, dataset and endpoint."""
     users: Counter[tuple[str, str]] = Counter()
     addresses = {model.abbr: model.address for model in plan.models}

@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from medcta.errors import InputError, Outage
 from medcta.runners.local import prepare, run_local, unjudged, unwatched
-from medcta.runners.partition import Item, Part, allot, jobs_at_once, partition, unplayed
+from medcta.runners.partition import Item, JobPart, allot, jobs_at_once, partition, unplayed
 from medcta.runners.plan import Plan
 from medcta.runners.slurm_job import Job, PlanLoader, Status, judges_digest
 from medcta.runners.slurm_queue import ENDED, JobArray, arguments, check_cluster
@@ -92,7 +92,7 @@ async def run_slurm(
 class _Submitted:
     id: str
     job: Job
-    part: Part
+    part: JobPart
     status: Status = field(default_factory=Status)
     state: str = "PENDING"
     waiting_for: str = ""
@@ -164,7 +164,7 @@ class _Driver:
         found = await unjudged(self.plan, self.run)
         return {Item(*names, task) for names, tasks in found.items() for task in tasks}
 
-    async def _run_array(self, stage: Stage, parts: Sequence[Part]) -> list[_Submitted]:
+    async def _run_array(self, stage: Stage, parts: Sequence[JobPart]) -> list[_Submitted]:
         at_once, judges = jobs_at_once(self.plan, parts, stage, self.settings), judges_digest(self.plan)
         array = JobArray.open(self.run, stage)
         jobs = [

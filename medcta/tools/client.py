@@ -16,13 +16,13 @@ import aiohttp
 from medcta.errors import InputError, Outage, ToolError, Unscored
 from medcta.files import accessing, digest
 from medcta.llms.pacing import Caller
+from medcta.llms.transport import Answer, exchange, open_session
 from medcta.parallel import in_thread
 from medcta.settings import naming, scrub
 from medcta.store.ledger import Ledger
 from medcta.tools.images import file_hash, load_for_tool
 from medcta.tools.openapi import JSON_FIELD, Listed, read_document
 from medcta.tools.specs import FIVE_TOOLS, misfit
-from medcta.tools.web import Answer, exchange, open_session
 from medcta.types import ToolSpec
 
 MAX_UPLOADING_BYTES = 128 * 2**20

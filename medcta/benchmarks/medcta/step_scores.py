@@ -18,7 +18,7 @@ ANSWER_KEY = "answer key spelling"
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedStep:
     """One step's reference move (`wanted`), and the model's reply under three ever more lenient parsers."""
 
     wanted: Move
@@ -27,7 +27,7 @@ class Reading:
     corrected: Move
 
 
-def read_steps(task: MedCTATask, problem: Problem, turns: Sequence[Turn]) -> list[Reading]:
+def read_steps(task: MedCTATask, problem: Problem, turns: Sequence[Turn]) -> list[ParsedStep]:
     lenient = replace(problem, files=list(image_names(task)))
     readings = []
     for step, turn in zip(task.reference, turns, strict=True):
@@ -39,11 +39,11 @@ def read_steps(task: MedCTATask, problem: Problem, turns: Sequence[Turn]) -> lis
             waived = {parameter.name for parameter in inputs} - stated(wanted.calls[0]).keys()
         errored = any(call.error for call in tolerant.calls)
         corrected = turn.read(lenient, tolerant=True, waived=waived) if errored else tolerant
-        readings.append(Reading(wanted, turn.read(problem, tolerant=False), tolerant, corrected))
+        readings.append(ParsedStep(wanted, turn.read(problem, tolerant=False), tolerant, corrected))
     return readings
 
 
-def score_steps(task: MedCTATask, readings: Sequence[Reading]) -> dict[str, Score]:
+def score_steps(task: MedCTATask, readings: Sequence[ParsedStep]) -> dict[str, Score]:
     calls, last = len(task.calls), readings[-1]
     scores = {}
     for name, rule in (("InstAcc", _aligned), ("ToolAcc", _same_tool), ("ArgAcc", _equal_call)):

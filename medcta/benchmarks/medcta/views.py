@@ -11,7 +11,7 @@ from medcta.agents import Move, Problem, Turn
 from medcta.agents.moves import load_object
 from medcta.benchmarks.medcta.judged import passed
 from medcta.benchmarks.medcta.rollout_scores import UNMATCHED, call_fault, first_fault, played_moves
-from medcta.benchmarks.medcta.step_scores import FORMATTING, Reading, read_steps, score_steps
+from medcta.benchmarks.medcta.step_scores import FORMATTING, ParsedStep, read_steps, score_steps
 from medcta.benchmarks.medcta.tasks import MedCTATask
 from medcta.types import Entry, EpisodeView, Score, TaskView
 from medcta.types.views import Breakdown, Mark
@@ -85,7 +85,7 @@ def view_rollout(
 
 
 def _grade_step(
-    task: MedCTATask, reading: Reading, earned: Mapping[str, Score], rules: str, rejected: bool
+    task: MedCTATask, reading: ParsedStep, earned: Mapping[str, Score], rules: str, rejected: bool
 ) -> tuple[Mark, str | None]:
     """A step's mark, and its class of fault. `rejected` says that a judge found the answer wrong."""
     wanted, move = reading.wanted, reading.corrected if rules else reading.published

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from medcta.benchmarks.episodes import InteractiveEpisode
 from medcta.benchmarks.medrbench.cases import Kind
-from medcta.benchmarks.medrbench.replies import Reading, Section, read_reply
+from medcta.benchmarks.medrbench.replies import ParsedReply, Section, read_reply
 from medcta.types import Reply
 
 Mode = Literal["oracle", "one_turn", "free_turn", "treatment"]
@@ -25,9 +25,9 @@ class Consultation(InteractiveEpisode):
 
 
 @dataclass(frozen=True)
-class Turn:
+class ParsedTurn:
     reply: Reply
-    reading: Reading
+    reading: ParsedReply
     missing: tuple[Section, ...]
     by_tool: bool = False
     """Whether this is only a request that was made by calling the tool."""
@@ -37,25 +37,25 @@ def kind_of(mode: Mode) -> Kind:
     return "treatment" if mode == "treatment" else "diagnosis"
 
 
-def read_turn(mode: Mode, index: int, reply: Reply) -> Turn:
+def read_turn(mode: Mode, index: int, reply: Reply) -> ParsedTurn:
     reading = read_reply(reply.text, "conclusion" if mode in MULTI_TURN else "answer")
     expected: list[Section] = ["reasoning", "answer"]
     if mode == "free_turn" or (mode == "one_turn" and index == 0):
         expected.append("request")
-    return Turn(reply, reading, tuple(name for name in expected if name not in reading.sections))
+    return ParsedTurn(reply, reading, tuple(name for name in expected if name not in reading.sections))
 
 
-def read_turns(mode: Mode, episode: Consultation) -> list[Turn]:
+def read_turns(mode: Mode, episode: Consultation) -> list[ParsedTurn]:
     if episode.requests is None:
         return [read_turn(mode, index, reply) for index, reply in enumerate(episode.replies)]
     asked = [
-        Turn(Reply(content=text), Reading((), "", text, frozenset()), (), by_tool=True)
+        ParsedTurn(Reply(content=text), ParsedReply((), "", text, frozenset()), (), by_tool=True)
         for text in episode.requests
     ]
     return [*asked, read_turn("oracle", 0, episode.replies[-1])]
 
 
-def requested(turns: Sequence[Turn]) -> str:
+def requested(turns: Sequence[ParsedTurn]) -> str:
     """The text of all requests to the record keeper.
 
     The last reply's is left out, since it gets no answer.

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from medcta.benchmarks.medrbench import verdicts
 from medcta.benchmarks.medrbench.cases import Case
-from medcta.benchmarks.medrbench.evidence import Evidence, Library
+from medcta.benchmarks.medrbench.evidence import Library, SearchResult
 from medcta.benchmarks.medrbench.replies import MAX_STEPS
 from medcta.judge import Judge
 from medcta.parallel import together
@@ -99,7 +99,7 @@ class Evaluator:
 
     async def _verify(self, number: int, step: str, known: str) -> Entry:
         shared = {"case": known, "step": quoted(step)}
-        evidence: list[Evidence] = []
+        evidence: list[SearchResult] = []
         verdict: verdicts.Fact | verdicts.FactOrSearch
         if self.library is None:
             verdict = await self._ask("fact", verdicts.Fact, evidence="", left=0, **shared)
@@ -154,5 +154,5 @@ def _share(entries: Sequence[Entry], what: str, if_none: str) -> Score:
     return Score(value=good / len(entries), reason=f"{good} of {len(entries)} {what}", details=tuple(entries))
 
 
-def _for_judge(evidence: Sequence[Evidence]) -> str:
+def _for_judge(evidence: Sequence[SearchResult]) -> str:
     return "\n\n".join(quoted(f"Search: {found.query}\n{found.text}") for found in evidence)

@@ -31,7 +31,7 @@ SearchChoice = Annotated[SearchSetting | None, BeforeValidator(_as_typed)]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SearchResult:
     query: str
     text: str
 
@@ -48,14 +48,14 @@ class Library:
     search: Search
     cache: Ledger
 
-    async def look_up(self, query: str) -> Evidence:
+    async def look_up(self, query: str) -> SearchResult:
         query = " ".join(query.split())
         key = digest([query, RESULTS, _MAX_CHARACTERS])
         try:
             text = await self.cache.remember(key, lambda: self.search.search(query, RESULTS, _MAX_CHARACTERS))
         except Stopped as error:
             raise Stopped(f"{error}. {_ADVICE}") from error
-        return Evidence(query, text)
+        return SearchResult(query, text)
 
 
 @contextlib.asynccontextmanager

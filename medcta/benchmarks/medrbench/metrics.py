@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from medcta.benchmarks.medrbench.episodes import MULTI_TURN, Mode, Turn, requested
+from medcta.benchmarks.medrbench.episodes import MULTI_TURN, Mode, ParsedTurn, requested
 from medcta.benchmarks.medrbench.evaluator import MORE_SEARCHES, Evaluator
 from medcta.benchmarks.medrbench.replies import MAX_STEPS, split_steps
 from medcta.settings import refuse_unknown
@@ -62,7 +62,7 @@ def list_metrics(mode: Mode, only: Collection[str], steps_from: StepsFrom) -> li
     ]
 
 
-def count(mode: Mode, turns: Sequence[Turn], steps_from: StepsFrom) -> dict[str, Score]:
+def count(mode: Mode, turns: Sequence[ParsedTurn], steps_from: StepsFrom) -> dict[str, Score]:
     faults = [
         f"reply {number} has no {' or '.join(turn.missing)} section"
         for number, turn in enumerate(turns, 1)
@@ -79,7 +79,7 @@ def count(mode: Mode, turns: Sequence[Turn], steps_from: StepsFrom) -> dict[str,
     return scores
 
 
-def steps_of(turn: Turn, steps_from: StepsFrom) -> tuple[str, ...] | None:
+def steps_of(turn: ParsedTurn, steps_from: StepsFrom) -> tuple[str, ...] | None:
     """The steps to score. None if they should come from the model's thinking, and the reply has none."""
     if steps_from == "reply":
         return turn.reading.steps
@@ -87,7 +87,7 @@ def steps_of(turn: Turn, steps_from: StepsFrom) -> tuple[str, ...] | None:
 
 
 async def judge_metric(
-    name: str, evaluator: Evaluator, turns: Sequence[Turn], steps_from: StepsFrom
+    name: str, evaluator: Evaluator, turns: Sequence[ParsedTurn], steps_from: StepsFrom
 ) -> Score:
     plain, _, first = name.partition("_")
     if plain == "Accuracy":

@@ -31,7 +31,7 @@ _NO_REQUEST = re.compile(
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedReply:
     steps: tuple[str, ...]
     """All of them; the first `MAX_STEPS` are scored."""
     answer: str
@@ -48,7 +48,7 @@ class _Heading(NamedTuple):
     end: int
 
 
-def read_reply(text: str, answer_heading: Literal["answer", "conclusion"] = "answer") -> Reading:
+def read_reply(text: str, answer_heading: Literal["answer", "conclusion"] = "answer") -> ParsedReply:
     text = _without_summary(_FENCE.sub("", _plain(text)).strip())
     headings = _headings(text)
     ends = [heading.start for heading in headings[1:]] + [len(text)]
@@ -64,7 +64,7 @@ def read_reply(text: str, answer_heading: Literal["answer", "conclusion"] = "ans
         "answer": answer,
         "request": request,
     }
-    return Reading(
+    return ParsedReply(
         steps=split_steps(found.get("reasoning", text[: headings[0].start] if headings else text)),
         # As in the released code, a reply with no sections is judged whole.
         answer=answer if headings else text,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from medcta.benchmarks.medrbench.cases import Case
-from medcta.benchmarks.medrbench.episodes import MULTI_TURN, Mode, Turn
+from medcta.benchmarks.medrbench.episodes import MULTI_TURN, Mode, ParsedTurn
 from medcta.benchmarks.medrbench.metrics import StepsFrom, steps_of
 from medcta.benchmarks.medrbench.play import shown
 from medcta.benchmarks.medrbench.replies import MAX_STEPS
@@ -18,7 +18,7 @@ def view_case(mode: Mode, case: Case) -> TaskView:
 
 
 def view_consultation(
-    turns: Sequence[Turn], results: Sequence[str], scores: Mapping[str, Score], steps_from: StepsFrom
+    turns: Sequence[ParsedTurn], results: Sequence[str], scores: Mapping[str, Score], steps_from: StepsFrom
 ) -> EpisodeView:
     entries = []
     for number, (turn, result) in enumerate(zip(turns, [*results, ""], strict=True), 1):
@@ -38,7 +38,7 @@ def view_consultation(
     return EpisodeView(entries=tuple(entries), answer=last.reading.answer, failure=failure)
 
 
-def _note(turn: Turn, steps_from: StepsFrom) -> str:
+def _note(turn: ParsedTurn, steps_from: StepsFrom) -> str:
     notes = [f"Missing sections: {', '.join(turn.missing)}"] if turn.missing else []
     if (steps := len(steps_of(turn, steps_from) or ())) > MAX_STEPS:
         notes.append(f"Only the first {MAX_STEPS} of {steps} steps can be scored")

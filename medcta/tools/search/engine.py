@@ -9,13 +9,13 @@ from typing import Any
 from medcta.errors import InputError, Unscored
 from medcta.files import digest
 from medcta.llms.client import Endpoints
+from medcta.llms.transport import open_session
 from medcta.parallel import in_thread
 from medcta.settings import naming, scrub
 from medcta.store.journal import Journal
 from medcta.store.ledger import Ledger
 from medcta.tools.search.hits import MAX_QUERY, MAX_TEXT, NO_RESULTS, Backend, Hit, numbered
 from medcta.tools.search.setting import SearchSetting
-from medcta.tools.web import open_session
 from medcta.types import Record
 
 _JOURNAL = "searches"

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from medcta.errors import InputError, Outage, Stopped, Unscored
 from medcta.llms.client import Endpoints
+from medcta.llms.transport import exchange
 from medcta.settings import hide_secrets
 from medcta.tools.search.hits import MAX_HITS, Hit, keywords
 from medcta.tools.search.setting import SearchSetting
-from medcta.tools.web import exchange
 
 if TYPE_CHECKING:
     import aiohttp
