@@ -34,6 +34,13 @@ _HEADINGS = (
     ("thought\n", "<channel|>"),  # Gemma 4, when the server drops the opening token
 )
 _ANY_MARK = re.compile("|".join(re.escape(mark) for pair in _MARKS for mark in pair))
+# A reply may talk about a mark: in quotes, or an opening one between two words ("it has no <think> block").
+_MENTION = re.compile(
+    rf"""(?<=[\s(][`"'])(?:{_ANY_MARK.pattern})(?=[`"'](?!`))"""
+    rf"|(?<=[a-z] )(?:{'|'.join(re.escape(opening) for opening, _ in _MARKS)})(?= [a-z])"
+)
+_MASK = "\ud800"
+"""Put inside a mentioned mark while the real ones are looked for. No stored text holds this character."""
 _PAIR_OF = {mark: pair for pair in _MARKS for mark in pair}
 # What some families write around the reply itself.
 _WRAPPERS = re.compile(
@@ -64,11 +71,14 @@ def split_thinking(content: str, cut_off: bool = False) -> tuple[str, str]:
         if text.lstrip().startswith(opening) and (cut_off or closing in text):
             thought, _, text = text.lstrip().removeprefix(opening).partition(closing)
             thoughts, text = [*thoughts, thought], text.lstrip()
+    if _ANY_MARK.search(text):
+        text = _MENTION.sub(lambda mark: mark[0][0] + _MASK + mark[0][1:], text)
     for _ in _MARKS:
         if not (mark := _ANY_MARK.search(text)):
             break
         thought, text = _between(text, *_PAIR_OF[mark[0]])
-        thoughts.append(thought)
+        thoughts.append(thought.replace(_MASK, ""))
+    text = text.replace(_MASK, "")
     if thoughts and (wrapped := _WRAPPED_AFTER_THINKING.fullmatch(text)):
         text = wrapped[2].strip()
     thinking = "\n".join(thought.strip() for thought in thoughts).strip()

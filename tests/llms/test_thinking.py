@@ -53,10 +53,31 @@ def test_a_template_may_open_the_thinking(closing):
         "The assistant says so",
         "## Thinking ahead\nRest.",
         "<answer>1</answer>",
+        "final answer: a cyst",
+        "analysis: a cyst",
+        "I need no <think> block.\nFinal Answer: a cyst",
+        "A cyst (`</think>` is left out).",
+        """{"reason": "It ends at '[/THINK]' and has no <thinking> part.", "score": 0}""",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert (Reply(content=text).thinking, Reply(content=text).text) == ("", text)
+
+
+@pytest.mark.parametrize(
+    ("content", "thinking", "text"),
+    [
+        (
+            "<think>Use `<think>` once.</think>No `</think>` here.",
+            "Use `<think>` once.",
+            "No `</think>` here.",
+        ),
+        ("<think> it is so </think> a cyst", "it is so", "a cyst"),
+        ("So:\n```</think>```FINISH([3])```", "So:\n```", "```FINISH([3])```"),
+    ],
+)
+def test_a_mark_that_is_only_mentioned_is_told_from_a_real_one(content, thinking, text):
+    assert (Reply(content=content).thinking, Reply(content=content).text) == (thinking, text)
 
 
 @pytest.mark.parametrize(
