@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _EARLY = 3
-"""Replies with one trouble before it is worth a warning."""
+"""How many replies must show the same trouble before the user is warned."""
+_IF_MISCOUNTED = "If the server only miscounts tokens, give this model detect_cuts=False"
 # What a service adds to the name that was asked for: a date, a version, a tag or a file's ending.
 _VERSION = re.compile(r"([-@:](latest|free|preview|v?\d{3,8}(-\d\d){0,2}|\d\d-\d\d(\d\d)?)|\.gguf)+$")
 
@@ -103,7 +104,7 @@ class Client:
         return tuple(name for name, present in found.items() if present)
 
     async def _refuse_if_cut(self, request: Request, reply: Reply) -> None:
-        if not isinstance(provider := self._provider, RemoteProvider):
+        if not self.spec.detect_cuts or not isinstance(provider := self._provider, RemoteProvider):
             return
         limit = await provider.silent_limit()
         # Hosted services refuse a long prompt, and a gateway's counts vary with the back end that answers.
@@ -115,7 +116,7 @@ class Client:
                 "so the model did not see all of it. Raise the context length "
                 "(Ollama: OLLAMA_CONTEXT_LENGTH=32768 on the server, or num_ctx in the Modelfile)"
             )
-            self._warn("cut", f"{problem}. Such episodes are left unscored")
+            self._warn("cut", f"{problem}. Such episodes are left unscored. {_IF_MISCOUNTED}")
             raise Unscored(problem)
 
     def _warn_early(self, reply: Reply) -> None:

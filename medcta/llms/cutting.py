@@ -20,7 +20,7 @@ _REMEMBERED = 8192
 
 
 def counted_too_few(request: Request, reply: Reply) -> bool:
-    """Whether the count is too low to be the whole prompt's, though it may just be a made-up one."""
+    """Whether the server reports far fewer prompt tokens than were sent. It may just count badly."""
     return 0 < (reply.input_tokens or 0) * _CHARACTERS_PER_TOKEN < _characters(request.messages)
 
 
@@ -32,9 +32,14 @@ class CutDetector:
         self._smallest = float("inf")
 
     def was_cut(self, request: Request, reply: Reply, limit: int | None) -> bool:
-        """`limit` is the context of a server that is known to cut prompts, or 0 if it would not tell."""
+        """Whether this reply's token count shows that the server dropped part of the request.
+
+        `limit` is Ollama's context in tokens, 0 if Ollama did not report it, and None for other servers.
+        """
         if not (count := reply.input_tokens):
             return False
+        if reply.cached_tokens > count:  # this server counts only what it did not find in its cache
+            count += reply.cached_tokens
         before, added = self._extend(request, count)
         self._smallest = min(self._smallest, count)
         if limit is not None:
@@ -53,6 +58,8 @@ class CutDetector:
             return resumed and count % 100 != 0 and counted_too_few(request, reply)
         if count == before == self._smallest and not full:  # some gateways give one count for everything
             return False
+        if count == before and count % 100 == 0 and _pieces(added) < 100:  # a rounded count
+            return False
         return count < before + _characters(added) / _CHARACTERS_PER_TOKEN and (
             count <= before or count < before + _pieces(added) * 0.3
         )
@@ -67,7 +74,7 @@ class CutDetector:
             if thought and message.role == "user":  # servers then drop the earlier turns' reasoning
                 before = known = 0
             thought |= message.native is not None
-            key = hash((key, message.role, message.content, len(message.images), message.calls))
+            key = hash((key, message.role, message.content, message.images, message.calls))
             if length < len(request.messages) and key in self._counts:
                 before, known = self._counts[key], length
         self._counts[key] = count

@@ -135,7 +135,7 @@ UNSIGNED = "skip_thought_signature_validator"
 
 
 def read_failure(status: int, body: str, headers: Mapping[str, str]) -> Reply:
-    """The reply that an HTTP error amounts to where the model is at fault. Any other is raised."""
+    """An HTTP error that is the model's fault, such as a refusal, becomes a reply. Any other is raised."""
     start, wait = body[:4000], retry_after(headers)
     message = f"HTTP {status}: {excerpt(start, 300)}"
     fitting = (kind for codes, words, kind in _ERRORS if status in codes and _says(words, start))

@@ -47,9 +47,11 @@ class ModelSpec(Settings):
     """Put the system message into the first user message, for chat templates that have no system role."""
     opens_thinking: bool = False
     """The chat template opens <think> itself, so a reply that never closes it is all thinking."""
+    detect_cuts: bool = True
+    """Leave an episode unscored if the server's token counts show that it cut the prompt."""
 
     may_change: ClassVar[frozenset[str]] = frozenset(
-        {"abbr", "concurrency", "query_per_second", "retry", "timeout", "price", "serve"}
+        {"abbr", "concurrency", "query_per_second", "retry", "timeout", "price", "serve", "detect_cuts"}
     )
 
     @model_validator(mode="before")

@@ -2,17 +2,20 @@
 
 import json
 import socket
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
 
 from medcta.errors import Outage, RateLimited, Stopped, Unscored
+from medcta.llms import prices
 from medcta.llms.faults import read_failure
 from medcta.llms.openai import chat_messages
 from medcta.llms.spec import ModelSpec
 from medcta.store.usage import Usage, doubts
 from medcta.tools.vision import vision_tool
-from medcta.types import Function, FunctionCall, Message, Reply, Request
+from medcta.types import Function, FunctionCall, Image, Message, Reply, Request
+from tests.support.runs import newest_run
 from tests.support.servers import completion, failure
 from tests.support.wire import HELLO, AnyServer, ask, stream, talk
 
@@ -324,10 +327,43 @@ def test_a_count_that_falls_or_stalls_while_the_conversation_grows_is_a_cut(coun
     assert ("Raise the context length" in str(outcome)) == cut == (type(outcome) is Unscored)
 
 
-def test_a_filter_on_the_vision_model_is_not_the_agents_fault(tmp_path):
-    from PIL import Image
+LONG = Message("user", "Some words. " * 1100)
 
-    Image.new("RGB", (40, 40)).save(picture := tmp_path / "a.png")
+
+def _continued(opening):
+    return Request((opening, Message("assistant", "GET"), Message("user", "Accepted.")))
+
+
+@pytest.mark.parametrize(
+    ("usages", "entry"),
+    [
+        ([{"prompt_tokens": 3400}, {"prompt_tokens": 3400}], {}),  # rounded
+        ([{"prompt_tokens": 3407}, {"prompt_tokens": 25, "prompt_cache_hit_tokens": 3400}], {}),
+        ([{"prompt_tokens": 3407}, {"prompt_tokens": 3}], {"detect_cuts": False}),  # the last message alone
+    ],
+)
+def test_a_server_that_only_counts_oddly_has_cut_nothing(usages, entry):
+    async def conversation(llm):
+        return [(await llm.chat(r)).text for r in (HELLO, Request((LONG,)), _continued(LONG))]
+
+    left = iter([{"prompt_tokens": 100}, *usages])
+    assert ask(lambda _: completion("GET") | {"usage": next(left)}, conversation, **entry)[0] == ["GET"] * 3
+
+
+def test_tasks_that_differ_only_in_their_image_are_not_one_conversation():
+    small, large = (replace(LONG, images=(Image(data),)) for data in (b"small", b"large"))
+
+    async def conversation(llm):
+        return [(await llm.chat(r)).text for r in (Request((small,)), Request((large,)), _continued(small))]
+
+    left = iter([3407, 4607, 3425])
+    assert ask(lambda _: completion("GET", usage=(next(left), 5)), conversation)[0] == ["GET"] * 3
+
+
+def test_a_filter_on_the_vision_model_is_not_the_agents_fault(tmp_path):
+    import PIL.Image
+
+    PIL.Image.new("RGB", (40, 40)).save(picture := tmp_path / "a.png")
 
     async def describe(llm):
         tool = vision_tool("ImageDescription", llm.spec, llm, {"ImageDescription": "Describe it."})
@@ -383,6 +419,19 @@ def test_only_hosted_models_have_a_default_price_and_the_users_wins():
     assert rates(price={"input": 0, "output": 7}).output == 7
     others = [{"base_url": "https://gpu.invalid/v1"}, {"serve": "x {port}"}, {"path": "unheard-of"}]
     assert [rates(**entry) for entry in others] == [None] * 3
+
+
+def test_a_budget_is_kept_at_list_prices(medcta, serve, monkeypatch):
+    listed = prices._look_up("https://api.openai.com/v1", "gpt-4o")  # read from a table, with no request
+    monkeypatch.setattr(prices, "_look_up", lambda *_: listed)
+    each = prices.list_price("", "").cost(Reply(input_tokens=1000, output_tokens=10))
+    server = serve(lambda _: completion("FINISH([])", usage=(1000, 10)))
+    model = ("--model", "openai/gpt-4o", "--base-url", server.url, "--max-num-workers", 1)
+    done = medcta(
+        "run", "eval_medagentbench", "--data", "sample", "--limit", 5, *model, "--budget", 2.5 * each
+    )
+    assert (done.status, len(server.requests)) == (1, 3) and "is spent" in done.err
+    assert (medcta("run", newest_run(), "--budget", 3.5 * each).status, len(server.requests)) == (1, 4)
 
 
 def test_the_prefix_that_tasks_share_is_marked_for_claudes_cache():

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.medcta_scripts import save_tasks, small_tasks, write_config
 from tests.support.runs import newest_run, start, summary, wait_until
+from tests.support.slurm import private_cluster
 
 # It notes its start and its requests in events.txt, and holds a lock as a real server holds the GPU.
 SERVER = """
@@ -72,6 +73,26 @@ def test_a_server_that_cannot_start_stops_its_model_with_the_end_of_its_log(medc
     done = medcta("run", config(served("a") | {"serve": "echo no memory for {port}; exit 3"}))
     assert done.status == 1
     assert "ended with status 3" in done.err and "no memory for" in done.err
+
+
+def test_a_run_remembers_its_serve_command_and_a_flag_replaces_it(medcta):
+    asked = ("run", config(), "--model", "openai/a", "--serve")
+    assert medcta(*asked, "exit 0 # {port}").status == 1
+    again = medcta("run", newest_run())
+    assert again.status == 1 and "ended with status 0" in again.err
+    done = medcta("run", newest_run(), "--serve", served("a")["serve"])
+    assert (done.status, list(started()), running()) == (0, ["a"], []), done.err
+    assert summary()["a"]["every", "AnsAcc"] == "100.00"
+
+
+@pytest.mark.slow
+def test_each_slurm_job_starts_and_stops_its_own_server(medcta, tmp_path_factory, monkeypatch):
+    with private_cluster(tmp_path_factory.mktemp("slurm")) as cluster:
+        monkeypatch.setenv("SLURM_CONF", str(cluster.config))
+        done = medcta("run", config(served("a"), judge=served("judge")), "--slurm", "-p", "batch")
+    assert (done.status, list(started()), running()) == (0, ["a", "judge"], []), done.err
+    assert summary()["a"]["every", "AnsAcc"] == "100.00"
+    assert len(list(newest_run().glob("logs/serve-*.log"))) == 2
 
 
 def test_a_killed_run_leaves_no_server():
