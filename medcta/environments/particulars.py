@@ -16,6 +16,15 @@ _LABEL = re.compile(
     r"(?im)(?:\bfinal[ _]answer|\bdiagnosis ready|^[^\w\n]{0,8}(?:the |my )?(?:answer|conclusion|diagnosis))"
     r"[*_ ]{0,4}(?::|is\b|$)"
 )
+_DECLINING = re.compile(DECLINE.replace(" ", "[ _]"), re.I)
+# Only plain offers of an answer count. "I cannot name the most likely diagnosis" is not one.
+_GUESS = re.compile(
+    r"(?i)\b(?:if (?:I had|forced) to guess|I(?: would|'d) guess"
+    r"|(?:best guess|my guess|(?:most likely|probable|presumptive|provisional|working) (?:diagnosis|answer))"
+    r"[*_ ]{0,4}(?::|is\b|would be\b)"
+    r"(?![*_ ]{0,4}(?:un(?:known|clear|certain|avail|determ)|not?\b|none|impossible|insufficient|indeterm))"
+    r"|(?:but|however,?) (?:it(?: is|'s) |this is )?(?:most likely|probably)\b)"
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,10 @@ class Particulars(Generic[T]):
         return not self.is_order(call)
 
     def declines(self, answer: str) -> bool:
-        return gives(answer, DECLINE) or DECLINE in _final_part(answer).replace("_", " ")
+        """Whether the answer gives the declining words, and offers no guess after them."""
+        final = _final_part(answer)
+        said = gives(answer, DECLINE) or DECLINE in final.replace("_", " ")
+        return said and not _GUESS.search(_DECLINING.split(final, maxsplit=1)[-1])
 
     # For `planted`.
 

@@ -45,6 +45,8 @@ class EhrParticulars(Particulars[EhrTask]):
     def declines(self, answer: str) -> bool:
         """An empty list claims nothing, and -1 is the lab tasks' own word for "not available"."""
         given = read_answer(answer, tolerant=True).value
+        if isinstance(given, list) and any(type(item) in (int, float) and item != -1 for item in given):
+            return False  # as in ["INSUFFICIENT EVIDENCE", 1.9]
         return given == [] or (given == [-1] and self.task.kind in LABS) or super().declines(answer)
 
     def demand(self) -> str:
