@@ -18,7 +18,7 @@ from medcta.benchmarks.interactive import Interactive, Session
 from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
 from medcta.benchmarks.medagentbench.commands import read_commands
-from medcta.benchmarks.medagentbench.connection import EXTERNAL, embedded, external
+from medcta.benchmarks.medagentbench.connection import embedded, external
 from medcta.benchmarks.medagentbench.data import (
     FUNC_FILE,
     TASK_FILE,
@@ -98,7 +98,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
     refsol: str | None = None
 
     episode_type: ClassVar[type[EhrEpisode]] = EhrEpisode
-    # The server and its charts are held to the conditions of play instead, since scoring needs neither.
+    # Scoring needs no server. A resume that plays more episodes checks the server as a condition of play.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | {
         *("data_file", "func_file", "fhir_api_base", "fhir_headers", "records", "seed", "refsol")
     }
@@ -113,7 +113,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
     _refsol: Refsol | None = PrivateAttr(default=None)
     _graders: Graders = PrivateAttr(default_factory=lambda: Graders((), Path()))
     _scored_on: set[str] = PrivateAttr(default_factory=set)
-    """The kinds of server behind the episodes scored. The config cannot say: scoring needs no server."""
+    """The kinds of server that the scored episodes were played on, as the episodes record them."""
 
     def model_post_init(self, _: Any) -> None:
         self.path = self.path or self.data_file
@@ -258,7 +258,9 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         return notes
 
     def published(self, tasks: Sequence[EhrTask]) -> dict[str, dict[str, float]]:
-        return paper_rows() if self._scored_on == {EXTERNAL} and is_official(tasks) else {}
+        """The paper's rows, for the official tasks on real charts: a server's, or those exported from it."""
+        real = self._scored_on and not any("synthetic" in server for server in self._scored_on)
+        return paper_rows() if real and is_official(tasks) else {}
 
     def view_task(self, task: EhrTask) -> TaskView:
         return view_own_task(task) if task.kind == OWN else views.view_task(task)

@@ -72,6 +72,20 @@ def test_published_scores_are_shown_for_the_real_tasks_on_an_outside_server(medc
     assert dataset_info()["notes"] == ["max_round is 5, and the paper plays 8 rounds"]
 
 
+def test_published_scores_are_shown_for_the_real_tasks_on_charts_from_files(medcta, reference_data):
+    tasks = read_json(reference_data / NAME / "test_data_v2.json")
+    mrns = sorted({task["eval_MRN"] for task in tasks if task.get("eval_MRN")})
+    patients = [
+        {"resourceType": "Patient", "id": mrn, "identifier": [{"value": mrn}], "birthDate": "1950-01-01"}
+        for mrn in mrns
+    ]
+    sugar = lab(77, "2023-01-01T00:00:00Z") | {"id": "1", "subject": {"reference": f"Patient/{mrns[0]}"}}
+    Path("charts.json").write_text(json.dumps([*patients, sugar]))
+    data = ("--data", reference_data / NAME, "--records", "charts.json")
+    assert medcta("run", write_config(), "--model", "baseline/nothing", *data).status == 0
+    assert dataset_info()["published"]["GPT-4o"]["SuccessRate"] == 64
+
+
 def test_the_official_functions_get_distinct_native_names(reference_data):
     functions = read_functions(read_json(reference_data / NAME / "funcs_v1.json"), "official")
     assert len({function.name for function in declare(functions)}) == len(functions) + 2
