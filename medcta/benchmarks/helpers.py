@@ -1,10 +1,13 @@
 """Helper models, which play a part in an episode beside the model under test."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from medcta.benchmarks.player import Player, Services
+from medcta.errors import InputError
 from medcta.files import digest
 from medcta.llms.spec import ModelSpec
+from medcta.settings import naming
 from medcta.types import LLM, Message, Reply, Request
 
 _FAULTS = {
@@ -42,3 +45,14 @@ class Helper:
     def _fault(self, reply: Reply) -> str | None:
         usable = reply.finish == "stop" and reply.text.strip()
         return None if usable else f"{self.title} {self.spec.abbr} {_FAULTS[reply.finish]}"
+
+
+def check_helpers(
+    given: Mapping[str, ModelSpec | None], judges: Sequence[ModelSpec], lacking: str | None
+) -> None:
+    """Raise `InputError` if a helper has no model (`lacking` says why), or its model has no key, say."""
+    if lacking:
+        raise InputError(lacking)
+    for name, spec in given.items():
+        with naming(f"{name} {(chosen := spec or judges[0]).abbr}"):
+            chosen.check()

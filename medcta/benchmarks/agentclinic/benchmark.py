@@ -18,16 +18,15 @@ from medcta.benchmarks.agentclinic.markers import DIAGNOSIS
 from medcta.benchmarks.agentclinic.particulars import VisitParticulars
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Transcript
-from medcta.benchmarks.helpers import Helper
+from medcta.benchmarks.helpers import Helper, check_helpers
 from medcta.benchmarks.interactive import Interactive, Session
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.player import Player, Services
-from medcta.errors import InputError
 from medcta.judge import Judge
 from medcta.llms.scripted import Script
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts, replaced_prompts
-from medcta.settings import Name, naming, refuse_unknown
+from medcta.settings import Name, refuse_unknown
 from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
 
 PAPER_TURNS = 20
@@ -50,7 +49,7 @@ class AgentClinic(Interactive[ClinicCase, Transcript]):
     prompts: dict[str, str] = Field(default_factory=dict)
     judge_prompts: dict[str, str] = Field(default_factory=dict)
 
-    # The helpers are held to the conditions of play instead, since scoring does not need them.
+    # Scoring needs no patient or reader. A resume that plays more visits checks them as conditions of play.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | {
         *("case_set", "patient", "reader", "judge_prompts")
     }
@@ -91,11 +90,7 @@ class AgentClinic(Interactive[ClinicCase, Transcript]):
         self, tasks: Sequence[ClinicCase], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
     ) -> None:
         super().check(tasks, models, judges)
-        if reason := self.lacks(judges):
-            raise InputError(reason)
-        for title, given in self._helper_specs.items():
-            with naming(f"{title} {(spec := given or judges[0]).abbr}"):
-                spec.check()
+        check_helpers(self._helper_specs, judges, self.lacks(judges))
 
     @contextlib.asynccontextmanager
     async def session(

@@ -27,7 +27,7 @@ ORDER = ToolSpec(
 )
 TOOLS = {tool.name: tool for tool in (ASK, ORDER)}
 MAX_HEARD_CHARS = 4000
-"""Of one utterance as a helper is shown it, so that a rambling doctor cannot fill the helper's context."""
+"""A helper is shown this much of one utterance, so that a rambling doctor cannot fill its context."""
 
 
 def as_call(tool: ToolSpec, words: str) -> FunctionCall:
@@ -63,7 +63,7 @@ class Clinic:
 
 @dataclass
 class Visit:
-    """The environment. Speech is the doctor's last word, and ends it."""
+    """One case as an environment. Anything the doctor says outside a tool call ends the visit."""
 
     clinic: Clinic
     case: ClinicCase

@@ -12,7 +12,7 @@ from medcta.types import Message
 
 
 class Doctor(TextProtocol):
-    """What both ways share: words go to whom their markers say, and the doctor is told its replies used."""
+    """Sends each reply to the patient or the reader by its marker, and counts the replies for the doctor."""
 
     def __init__(self, clinic: Clinic, tolerant: bool) -> None:
         super().__init__(clinic.max_turn)

@@ -12,7 +12,7 @@ from medcta.agents.choice import TEXT
 from medcta.agents.loop import UNSERVED
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Played
-from medcta.benchmarks.helpers import Helper
+from medcta.benchmarks.helpers import Helper, check_helpers
 from medcta.benchmarks.interactive import Interactive, Session
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medrbench import metrics, paper, views
@@ -35,12 +35,10 @@ from medcta.benchmarks.medrbench.play import (
 from medcta.benchmarks.medrbench.released import import_replies
 from medcta.benchmarks.openings import opening_template
 from medcta.benchmarks.player import Player, Services
-from medcta.errors import InputError
 from medcta.judge import Judge, gather_scores
 from medcta.judge.damage import ReferenceCopy
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts, replaced_prompts
-from medcta.settings import naming
 from medcta.tools.search import SearchSetting
 from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
 
@@ -115,12 +113,8 @@ class MedRBench(Interactive[Case, Consultation]):
 
     def check(self, tasks: Sequence[Case], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]) -> None:
         super().check(tasks, models, judges)
-        if reason := self.lacks(judges):
-            raise InputError(reason)
         if self.mode in MULTI_TURN:
-            keeper = self.keeper or judges[0]
-            with naming(f"keeper {keeper.abbr}"):
-                keeper.check()
+            check_helpers({"keeper": self.keeper}, judges, self.lacks(judges))
 
     @contextlib.asynccontextmanager
     async def session(
