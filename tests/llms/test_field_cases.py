@@ -431,7 +431,8 @@ def test_a_budget_is_kept_at_list_prices(medcta, serve, monkeypatch):
         "run", "eval_medagentbench", "--data", "sample", "--limit", 5, *model, "--budget", 2.5 * each
     )
     assert (done.status, len(server.requests)) == (1, 3) and "is spent" in done.err
-    assert (medcta("run", newest_run(), "--budget", 3.5 * each).status, len(server.requests)) == (1, 4)
+    more = medcta("run", newest_run(), "--budget", 3.5 * each, "--max-num-workers", 1)
+    assert (more.status, len(server.requests)) == (1, 4)
 
 
 def test_the_prefix_that_tasks_share_is_marked_for_claudes_cache():
