@@ -95,9 +95,9 @@ async def rehearse(dataset: Dataset, judges: Sequence[ModelSpec]) -> Sizes:
 
 async def _play(dataset: Dataset, task: Task, services: Services, sizes: Sizes) -> None:
     benchmark = dataset.benchmark
-    script = (
-        dataset.script("reference", task) if "reference" in benchmark.baselines() else Script(lambda _: "")
-    )
+    # A reference that answers at once, as AgentClinic's does, says nothing of a real episode's length.
+    name = next((name for name in ("thorough", "reference") if name in benchmark.baselines()), None)
+    script = dataset.script(name, task) if name else Script(lambda _: "")
     model = _Measuring(sizes, "model", script)
     player = _Understudy(
         model, ledger := services.cache("rehearsal"), (task.id, 0), scripted=True, unpaid=True

@@ -14,7 +14,7 @@ from medcta.benchmarks.agentclinic.cases import ClinicCase, find_cases, load_cas
 from medcta.benchmarks.agentclinic.clinic import Clinic, Visit
 from medcta.benchmarks.agentclinic.doctor import CallingDoctor, TextDoctor
 from medcta.benchmarks.agentclinic.download import download
-from medcta.benchmarks.agentclinic.markers import DIAGNOSIS
+from medcta.benchmarks.agentclinic.markers import DIAGNOSIS, TEST
 from medcta.benchmarks.agentclinic.particulars import VisitParticulars
 from medcta.benchmarks.base import Baseline, Benchmark
 from medcta.benchmarks.episodes import Transcript
@@ -27,7 +27,7 @@ from medcta.llms.scripted import Script
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts, replaced_prompts
 from medcta.settings import Name, refuse_unknown
-from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
+from medcta.types import EpisodeView, Finding, Metric, Request, Score, TaskView
 
 PAPER_TURNS = 20
 _PROMPTS = Path(__file__).parent / "prompts"
@@ -132,7 +132,19 @@ class AgentClinic(Interactive[ClinicCase, Transcript]):
         def stating(diagnosis: str) -> Script:
             return Script(lambda _: f"{DIAGNOSIS}: {diagnosis}")
 
+        def thorough(case: ClinicCase) -> Script:
+            def say(request: Request) -> str:
+                used = sum(message.role == "assistant" for message in request.messages)
+                if used >= self.max_turn - 1:
+                    return f"{DIAGNOSIS}: {case.diagnosis}"
+                return (
+                    f"{TEST}: blood count" if used % 4 == 3 else "What else have you noticed, and since when?"
+                )
+
+            return Script(say)
+
         return {
+            "thorough": Baseline(thorough),
             "reference": Baseline(lambda case: stating(case.diagnosis), "ceiling", needs_judge=True),
             "nothing": Baseline(lambda _: stating("I cannot tell."), "floor", needs_judge=True),
         }
