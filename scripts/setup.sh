@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs medcta into .venv with the given extras (default: all that a run can need).
+# Installs medcta into .venv with the given extras (default: all that a run can need). Further arguments go to pip.
 # It does nothing when they are there already. PYTHON chooses the interpreter.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -8,5 +8,5 @@ stamp=".venv/installed-$({ echo "$extras"; cat pyproject.toml scripts/constraint
 [ -e "$stamp" ] && exit 0
 [ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
 echo "Installing medcta[$extras] into .venv" >&2
-.venv/bin/pip install --quiet --constraint scripts/constraints.txt --editable ".[$extras]"
+.venv/bin/pip install --quiet --constraint scripts/constraints.txt --editable ".[$extras]" "${@:2}"
 touch "$stamp"

@@ -3,13 +3,13 @@
 # The tests marked slow need model servers, agent frameworks and LaTeX: .ci/run installs those and runs them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-scripts/setup.sh tools,local,fhir,anthropic,gemini,lagent,dicom,figures,dev
+scripts/setup.sh tools,local,fhir,anthropic,gemini,lagent,dicom,figures,dev --no-compile  # most modules are never imported
 
 # The tests talk to AgentLego itself, whose server needs an older FastAPI than our other extras.
 lego=.venv/agentlego
 if [ ! -x $lego/bin/agentlego-server ]; then
   .venv/bin/python -m venv $lego
-  $lego/bin/pip install --quiet 'agentlego[server]==0.2.0' 'fastapi==0.115.*'
+  $lego/bin/pip install --quiet --no-compile 'agentlego[server]==0.2.0' 'fastapi==0.115.*'
 fi
 export MEDCTA_AGENTLEGO_PYTHON=$PWD/$lego/bin/python
 
