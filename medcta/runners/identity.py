@@ -128,7 +128,8 @@ def _check_agent(name: str, agent: Any, run: RunFolder, *, plays: bool) -> None:
         return
     kind, _, abbr = name.partition(" ")
     own = (pair for pair in run.manifest.pairs if pair[kind == "dataset"] == abbr)
-    if not any(run.predictions(*pair).episodes for pair in own):  # it has been mended after failing to start
+    ledgers = (run.predictions(*pair) for pair in own)
+    if not any(ledger.episodes or ledger.usage for ledger in ledgers):  # it is mended after failing to start
         run.manifest.sources[f"agent of {name}"] = sources(agent)
         return
     problem = f"the agent of {name} has changed since it played in {run.path}: see {', '.join(changed)}"

@@ -18,6 +18,7 @@ def ask(*messages, functions=(), **settings):
     return asyncio.run(Local(path=MODEL, **settings).chat(Request(messages, functions)))
 
 
+@pytest.mark.slow
 def test_the_demo_plays_both_modes_with_real_tools(medcta):
     done = medcta("run", "eval_demo", "--limit", "1")
     assert done.status == 0 and "synthetic" in done.out
