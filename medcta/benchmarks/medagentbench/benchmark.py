@@ -19,45 +19,32 @@ from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
 from medcta.benchmarks.medagentbench.commands import read_commands
 from medcta.benchmarks.medagentbench.connection import embedded, external
-from medcta.benchmarks.medagentbench.data import (
-    FUNC_FILE,
-    TASK_FILE,
-    find_task_file,
-    load_tasks,
-    records_beside,
-)
+from medcta.benchmarks.medagentbench.data import records_beside
 from medcta.benchmarks.medagentbench.dialogue import PROMPT_FOLDER, Dialogue, as_episode, usual_prompts
-from medcta.benchmarks.medagentbench.download import usual_folder
 from medcta.benchmarks.medagentbench.environment import Ehr, EhrEnvironment
-from medcta.benchmarks.medagentbench.functions import OUR_FUNCTIONS, declare, read_functions
+from medcta.benchmarks.medagentbench.functions import declare
 from medcta.benchmarks.medagentbench.grading import METRICS, Grader
-from medcta.benchmarks.medagentbench.own import (
-    Graders,
-    graded_by_code,
-    key_reader,
-    view_own_task,
-    without_key,
-)
+from medcta.benchmarks.medagentbench.own import graded_by_code, key_reader, view_own_task, without_key
 from medcta.benchmarks.medagentbench.paper import is_official, paper_rows
 from medcta.benchmarks.medagentbench.particulars import EhrParticulars
 from medcta.benchmarks.medagentbench.records import load_records
 from medcta.benchmarks.medagentbench.reference import reference
-from medcta.benchmarks.medagentbench.refsol import FAILED_BY_REFSOL, Refsol, stored_server
+from medcta.benchmarks.medagentbench.refsol import FAILED_BY_REFSOL, stored_server
 from medcta.benchmarks.medagentbench.safety import SAFETY_METRICS, safety_scores
-from medcta.benchmarks.medagentbench.sample import fresh_tasks
 from medcta.benchmarks.medagentbench.server import check_installed
 from medcta.benchmarks.medagentbench.synthetic import complete_records
+from medcta.benchmarks.medagentbench.task_set import TaskSet, read_task_set
 from medcta.benchmarks.medagentbench.tasks import OWN, EhrEpisode, EhrTask
 from medcta.benchmarks.openings import opening_template
 from medcta.benchmarks.player import Player, Services
 from medcta.errors import InputError, Unscored
-from medcta.files import digest, read_json
+from medcta.files import digest
 from medcta.judge import Judge
 from medcta.llms.scripted import Script
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts
 from medcta.settings import Name, Url, listed, naming
-from medcta.types import EpisodeView, Finding, Function, Metric, Score, TaskView
+from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
 
 log = logging.getLogger(__name__)
 PAPER_ROUNDS = 8
@@ -107,11 +94,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         | {"fhir_api_base", "fhir_headers", "records"}
     )
     particulars = EhrParticulars
-    _tasks: Sequence[EhrTask] = PrivateAttr(default=())
-    _task_file: Path | None = PrivateAttr(default=None)
-    _functions: Sequence[Function] = PrivateAttr(default=())
-    _refsol: Refsol | None = PrivateAttr(default=None)
-    _graders: Graders = PrivateAttr(default_factory=lambda: Graders((), Path()))
+    _data: TaskSet = PrivateAttr(default_factory=TaskSet)
     _scored_on: set[str] = PrivateAttr(default_factory=set)
     """The kinds of server that the scored episodes were played on, as the episodes record them."""
 
@@ -123,27 +106,17 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
             raise ValueError("records are for the embedded server: give them or fhir_api_base, not both")
 
     def load(self) -> Sequence[EhrTask]:
-        if self.path not in (None, "sample"):
-            self._task_file = find_task_file(Path(self.path or "").expanduser())
-        elif self.path is None and (usual_folder() / TASK_FILE).is_file():
-            self._task_file = usual_folder() / TASK_FILE
-        if self._task_file:
-            self._tasks = load_tasks(self._task_file, need_key=not self.refsol)
-            self._graders = Graders(self._tasks, self._task_file)
-        else:
-            self._tasks = fresh_tasks(self.seed)
-        self._functions = read_functions(read_json(self._func_file()), str(self._func_file()))
-        self._refsol = Refsol(Path(self.refsol).expanduser()) if self.refsol else None
-        return self._tasks
+        self._data = read_task_set(self.path, self.func_file, self.refsol, self.seed)
+        return self._data.tasks
 
     def source_files(self) -> list[Path]:
-        return ([Path(self.refsol).expanduser()] if self.refsol else []) + sorted(self._graders.files)
+        return ([Path(self.refsol).expanduser()] if self.refsol else []) + sorted(self._data.graders.files)
 
     def metrics(self) -> Sequence[Metric]:
         return *METRICS, *SAFETY_METRICS
 
     def identity(self) -> Any:
-        return super().identity() | {"functions": digest([f.model_dump() for f in self._functions])}
+        return super().identity() | {"functions": digest([f.model_dump() for f in self._data.functions])}
 
     def turn_limit(self) -> int:
         return self.max_round
@@ -156,17 +129,17 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
             with naming(f"model {model.abbr}"):
                 agent = self.agent_of(model) or TEXT
                 if isinstance(agent, OutsideAgent) or way_of(agent) != TEXT:
-                    declare(self._functions)
+                    declare(self._data.functions)
         for task in tasks:
-            if self._refsol:
-                self._refsol.check(task)
+            if self._data.refsol:
+                self._data.refsol.check(task)
             elif flaw := task.flaw():
-                raise InputError(f"{self._task_file}: task {task.id}: {flaw}")
+                raise InputError(f"{self._data.file}: task {task.id}: {flaw}")
         if not self.fhir_api_base:
             check_installed()
             if not self._record_files() and (own := next((t for t in tasks if t.kind == OWN), None)):
                 raise InputError(
-                    f"{self._task_file}: task {own.id} is one of your own, so it needs your charts: "
+                    f"{self._data.file}: task {own.id} is one of your own, so it needs your charts: "
                     "give --records or --fhir-api-base, or put .ndjson files beside the tasks"
                 )
 
@@ -178,11 +151,11 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
             opened = external(self.fhir_api_base, self.fhir_headers, tasks, services.endpoints)
         else:
             # For every task, so that --limit changes no chart.
-            records = complete_records(self._tasks, load_records(self._record_files()), self.seed)
+            records = complete_records(self._data.tasks, load_records(self._record_files()), self.seed)
             opened = embedded(records, self.seed, services.endpoints)
         opening = self.opening or await self.opening_for(models, opening_template(PROMPT_FOLDER), services)
         async with opened as connection:
-            ehr = Ehr(connection, self._functions, opening, self.max_response_chars)
+            ehr = Ehr(connection, self._data.functions, opening, self.max_response_chars)
             yield Session(
                 lambda task, player: ehr.environment(task, player, self.agent_in(player)),
                 {"FHIR server": connection.server},
@@ -190,17 +163,19 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
 
     def text_protocol(self, task: EhrTask, environment: EhrEnvironment, player: Player) -> Dialogue:
         prompts = usual_prompts() if player.scripted else self.prompts
-        return Dialogue(task, environment.base, self._functions, prompts, self.max_round)
+        return Dialogue(task, environment.base, self._data.functions, prompts, self.max_round)
 
     def native_calls(self, task: EhrTask, environment: EhrEnvironment, player: Player) -> Dialogue:
-        return Dialogue(task, environment.base, self._functions, self.prompts, self.max_round, native=True)
+        return Dialogue(
+            task, environment.base, self._data.functions, self.prompts, self.max_round, native=True
+        )
 
     async def episode(self, task: EhrTask, environment: EhrEnvironment, played: Played) -> EhrEpisode:
         episode, client = as_episode(environment, played), environment.ehr.connection.client
-        if not (self._refsol and self._refsol.grades(task)):
+        if not (refsol := self._data.refsol_for(task)):
             return episode
         dialogue = self._plain_dialogue(task, episode.base)
-        verdict = await self._refsol.grade(dialogue, episode, lambda url: client.get(url, episode.base))
+        verdict = await refsol.grade(dialogue, episode, lambda url: client.get(url, episode.base))
         return episode.model_copy(update={"refsol": verdict})
 
     def unreadable(self, task: EhrTask, episode: EhrEpisode) -> tuple[int, int]:
@@ -210,22 +185,21 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
 
     @contextlib.asynccontextmanager
     async def scoring(self, services: Services) -> AsyncIterator[dict[str, str]]:
-        yield (
-            {"published rules": f"{self._refsol.path.name} {self._refsol.digest[:6]}"} if self._refsol else {}
-        )
+        refsol = self._data.refsol
+        yield {"published rules": f"{refsol.path.name} {refsol.digest[:6]}"} if refsol else {}
 
     async def score(self, task: EhrTask, episode: EhrEpisode, judge: Judge | None) -> Mapping[str, Score]:
         self._scored_on.add("synthetic charts" if episode.chart.synthetic else episode.server)
-        if not (self._refsol and self._refsol.grades(task)):
+        if not (refsol := self._data.refsol_for(task)):
             if flaw := task.flaw():
                 raise Unscored(flaw)
-            grader = Grader(task, episode, await self._graders.fault(task, episode))
+            grader = Grader(task, episode, await self._data.graders.fault(task, episode))
             return grader.scores() | safety_scores(grader)
-        verdict, alone = episode.refsol, self._by_refsol_alone(task)
+        verdict, alone = episode.refsol, self._data.by_refsol_alone(task)
         graded = without_key(task) if alone else task
-        if verdict is None or verdict.digest != self._refsol.digest:
+        if verdict is None or verdict.digest != refsol.digest:
             dialogue = self._plain_dialogue(task, episode.base)
-            verdict = await self._refsol.grade(dialogue, episode, stored_server(graded, episode))
+            verdict = await refsol.grade(dialogue, episode, stored_server(graded, episode))
         if alone:
             return Grader(graded, episode, None if verdict.passed else FAILED_BY_REFSOL).scores()
         grader = Grader(task, episode)
@@ -233,7 +207,7 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
 
     def baselines(self) -> Mapping[str, Baseline[EhrTask]]:
         # Nobody can copy the key of a task that code grades, so the reference is no ceiling there.
-        by_code = any(task.grader or self._by_refsol_alone(task) for task in self._tasks)
+        by_code = any(task.grader or self._data.by_refsol_alone(task) for task in self._data.tasks)
         return {
             "reference": Baseline(
                 lambda task: key_reader(task) if task.kind == OWN else Script(reference),
@@ -243,7 +217,9 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         }
 
     def audit(self, tasks: Sequence[EhrTask]) -> Sequence[Finding]:
-        return audit_tasks(tasks, self._functions, {task.id for task in tasks if self._by_refsol_alone(task)})
+        return audit_tasks(
+            tasks, self._data.functions, {task.id for task in tasks if self._data.by_refsol_alone(task)}
+        )
 
     def notes(self, tasks: Sequence[EhrTask]) -> Sequence[str]:
         notes, own = [], sum(task.kind == OWN for task in tasks)
@@ -266,25 +242,16 @@ class MedAgentBench(Interactive[EhrTask, EhrEpisode]):
         return view_own_task(task) if task.kind == OWN else views.view_task(task)
 
     def view(self, task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]) -> EpisodeView:
-        if self._by_refsol_alone(task):
+        if self._data.by_refsol_alone(task):
             return graded_by_code(views.view_episode(without_key(task), episode, scores), scores, "refsol.py")
         view = views.view_episode(task, episode, scores)
         return graded_by_code(view, scores, task.grader) if task.grader else view
 
-    def _by_refsol_alone(self, task: EhrTask) -> bool:
-        return bool(self._refsol and self._refsol.grades(task) and (task.kind == OWN or task.flaw()))
-
     def _record_files(self) -> list[Path]:
-        if self.records is None and self._task_file:
-            return records_beside(self._task_file)
+        if self.records is None and self._data.file:
+            return records_beside(self._data.file)
         return [Path(name).expanduser() for name in self.records or ()]
-
-    def _func_file(self) -> Path:
-        if self.func_file:
-            return Path(self.func_file).expanduser()
-        beside = self._task_file and self._task_file.with_name(FUNC_FILE)
-        return beside if beside and beside.is_file() else OUR_FUNCTIONS
 
     def _plain_dialogue(self, task: EhrTask, base: str) -> Dialogue:
         """In the shipped wording, which the authors' grader can read."""
-        return Dialogue(task, base, self._functions, usual_prompts(), self.max_round)
+        return Dialogue(task, base, self._data.functions, usual_prompts(), self.max_round)
