@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     forgive_write_errors()
-    gc.set_threshold(100_000)  # the default has the collector rescan every imported module many times
+    gc.set_threshold(300_000)  # the default has the collector rescan every imported module many times
     words = sys.argv[1:] if argv is None else argv
     if (is_run := list(words[:1]) == ["run"]) and sys.platform != "win32":
         signal.signal(signal.SIGHUP, lambda *_: None)  # a run outlives its terminal

@@ -17,6 +17,8 @@ from medcta.store.ledger import Key, Ledger
 from medcta.types import Episode, Task
 
 _USUAL_CONCURRENCY = 16
+_PASSES = 30
+"""More passes of the event loop than lie between one reply and the next request."""
 _OTHER_FILES = 32
 """Open files besides journals and models' connections: logs, the lock, tools, the event loop."""
 
@@ -69,6 +71,7 @@ class Slots:
         self._at_endpoint: dict[tuple[str, str], asyncio.Semaphore] = {}
         self._judging = max((2 * _concurrency(plan, judge) for judge in plan.judges), default=1)
         self._at_judges = asyncio.Semaphore(self._judging)
+        self._unpaid = asyncio.Lock()
 
     def players(self, pair: Pair) -> int:
         return 1 if pair.free else 2 * _concurrency(self._plan, pair.model)
@@ -84,10 +87,25 @@ class Slots:
         if place not in self._at_endpoint:
             self._at_endpoint[place] = asyncio.Semaphore(self.players(pair))
         async with model, self._limits.get(("dataset", pair.dataset.name), free), self._at_endpoint[place]:
+            if pair.free:
+                await _give_way()
             yield
 
-    def scoring(self, pair: Pair) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._at_judges if self._plan.judges and not pair.free else contextlib.nullcontext()
+    @contextlib.asynccontextmanager
+    async def scoring(self, pair: Pair) -> AsyncIterator[None]:
+        if pair.free:
+            async with self._unpaid:
+                await _give_way()
+                yield
+        else:
+            async with self._at_judges if self._plan.judges else contextlib.nullcontext():
+                yield
+
+
+async def _give_way() -> None:
+    """A baseline never waits, so it lets each waiting reply be read and the next request be sent first."""
+    for _ in range(_PASSES):
+        await asyncio.sleep(0)
 
 
 def check_open_files(plan: Plan) -> None:
