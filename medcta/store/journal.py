@@ -39,6 +39,7 @@ class Journal:
         self.name, self.folder = name, folder
         self._file: FileIO | None = None
         self._end: Place = 0
+        self._paths: dict[int, Path] = {}
 
     def lines(self) -> Iterator[tuple[Place, bytes]]:
         pattern = re.compile(rf"{re.escape(file_name(self.name))}(?:@(\d+))?\.jsonl")
@@ -97,7 +98,10 @@ class Journal:
             self._file = None
 
     def _path(self, number: int) -> Path:
-        return self.folder / f"{file_name(self.name)}{f'@{number}' if number > 1 else ''}.jsonl"
+        if number not in self._paths:
+            suffix = f"@{number}" if number > 1 else ""
+            self._paths[number] = self.folder / f"{file_name(self.name)}{suffix}.jsonl"
+        return self._paths[number]
 
     def _claim_file(self) -> FileIO:
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ It is written and read a line at a time, so its size has no limit and does not s
 
 import functools
 import json
+import marshal
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -88,12 +89,17 @@ def _is_quoted(item: Any) -> bool:
 
 
 def _brief(stored: dict[str, Any]) -> EpisodeResult:
-    scores = {name: _score(json.dumps(score | {"details": ()})) for name, score in stored["scores"].items()}
+    scores = {
+        name: _score(marshal.dumps(score | {"details": ()}, 2)) for name, score in stored["scores"].items()
+    }
     view = stored.get("view") and stored["view"] | {"entries": ()}
     return EpisodeResult.model_validate(stored | {"scores": scores, "view": view, "consulted": {}})
 
 
 @functools.lru_cache(4096)
-def _score(text: str) -> Score:
-    """Most scores are one of a few, such as 0 of 1 with no reason, and can share one object."""
-    return Score.model_validate_json(text)
+def _score(fields: bytes) -> Score:
+    """Most scores are one of a few, such as 0 of 1 with no reason, and can share one object.
+
+    Their fields come marshalled, which is the quickest way to make them hashable.
+    """
+    return Score.model_validate(marshal.loads(fields))

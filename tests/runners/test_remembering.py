@@ -199,7 +199,8 @@ class Echo(Benchmark):
     async def play(self, task, player):
         return Said(reply=await player.chat(Request((Message("user", task.id),))))
     async def score(self, task, episode, judge):
-        return {"A": Score(value=1), "B": Score(value=float("nan") if task.id == "0" else 0.5)}
+        torn = Score(value=1, reason="half an emoji " + chr(0xD83D))
+        return {"A": torn, "B": Score(value=float("nan") if task.id == "0" else 0.5)}
     def view_episode(self, task, episode, scores): raise KeyError("view")
     def view_task(self, task): raise KeyError("view")
 """
@@ -219,6 +220,9 @@ def test_a_nan_or_a_broken_view_spoils_nothing_and_an_edited_grader_is_named(med
         True,
     )
     assert [summary()["m"]["e", name] for name in ("A", "B", "coverage")] == ["100.00", "50.00", "2/3"]
+    for form in ("csv", "messages"):
+        assert medcta("export", newest_run(), "--format", form).status == 0
+    assert medcta("show", newest_run(), "--task=1").status == 0
 
     Path("own_grader.py").write_text(GRADER.replace('float("nan")', "0.5"))
     del sys.modules["own_grader"]
