@@ -83,19 +83,24 @@ def upload_for_model(data: bytes) -> Image:
         return _for_model(picture, data)
 
 
-def decode(data: bytes) -> "Picture":
-    """An image's bytes as upright RGB, to which a box's coordinates refer. Raises `UnreadableImage`."""
+def decode(data: bytes, enough: int | None = None) -> "Picture":
+    """An image's bytes as upright RGB, to which a box's coordinates refer. Raises `UnreadableImage`.
+
+    With `enough` pixels a side, a large JPEG is decoded at a fraction of its size, which is much quicker.
+    """
     with naming("the image", UnreadableImage), _opened(data) as picture:
+        if enough:
+            picture.draft(None, (enough, enough))
         return _upright_rgb(picture)
 
 
 def encode(picture: "Picture") -> Image:
     """A PNG if that fits the providers' limits, and otherwise the largest JPEG that does."""
-    side, kind = min(max(picture.size), MAX_SENT_SIDE), "png"
+    side, kind = min(longest := max(picture.size), MAX_SENT_SIDE), "png"
     picture.info = {}  # a colour profile or an orientation would describe the pixels as they were
     while True:
-        sized = picture if side == max(picture.size) else picture.copy()
-        sized.thumbnail((side, side))
+        width, height = (max(round(length * side / longest), 1) for length in picture.size)
+        sized = picture if side == longest else picture.resize((width, height))
         with contextlib.suppress(OverflowError):
             sized.save(buffer := _SentBytes(), kind, quality=92, compress_level=3)
             return Image(buffer.getvalue(), f"image/{kind}")
@@ -115,6 +120,8 @@ class _SentBytes(io.BytesIO):
 def _opened(data: bytes) -> Iterator["Picture"]:
     import PIL.Image
 
+    # A picture in one block goes back to the system when it is freed. Pillow's 16 MB blocks do not.
+    PIL.Image.core.set_block_size(4 * MAX_PIXELS)
     if is_dicom(data):  # asked first, since a DICOM file may also be a valid TIFF
         yield render_dicom(data, MAX_PIXELS)
         return
@@ -159,7 +166,7 @@ def _upright_rgb(picture: "Picture") -> "Picture":
         picture = PIL.Image.alpha_composite(
             PIL.Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")
         )
-    return picture.convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def _stretched(picture: "Picture", inverted: bool) -> "Picture":
