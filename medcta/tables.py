@@ -20,7 +20,12 @@ from medcta.files import MAX_FILE_BYTES, parse_json, read_bytes, read_text
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 HEADER_WITHIN = 50
 MAX_COLUMNS = 1000
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a formula that has no saved value, as in a workbook that a script wrote."""
 _SEPARATORS = ",;\t|"
+# openpyxl's streaming reader tells of neither, and its other reader makes an object of every empty cell.
+_MERGED = re.compile(rb'<mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_NO_VALUE = re.compile(rb'<c r="([A-Z]+\d+)"(?: s="\d+")?><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 Row = tuple[str, list[str]]
 """Where a row is, such as "line 7", and its cells."""
 Wanted = Sequence[Sequence[str]]
@@ -151,9 +156,10 @@ def _workbook(path: Path, wanted: Wanted, sheet: str | None, limit: int) -> Tabl
             raise InputError(f"{path}: has no sheet named {sheet!r}. It has {', '.join(sheets)}")
         sheets = chosen
     tables = {}
-    for name, rows in sheets.items():
+    for name, (rows, merged) in sheets.items():
         headers = (n for n, cells in enumerate(rows[:HEADER_WITHIN], 1) if _is_header(cells, wanted))
         if start := next(headers, None):
+            _fill_down(rows, merged, start)
             body = [(f"row {number}", cells) for number, cells in enumerate(rows[start:], start + 1)]
             width = max(map(len, rows))  # a note beside the table is in a column with no name
             tables[name] = Table((rows[start - 1] + [""] * width)[:width], body)
@@ -162,25 +168,47 @@ def _workbook(path: Path, wanted: Wanted, sheet: str | None, limit: int) -> Tabl
             f"{path}: the sheets {', '.join(tables)} each hold such a table; name one as `sheet`"
         )
     if not tables:
-        raise _no_header(path, wanted, _likely_header(cells for rows in sheets.values() for cells in rows))
+        raise _no_header(path, wanted, _likely_header(cells for rows, _ in sheets.values() for cells in rows))
     return next(iter(tables.values()))
 
 
-def _sheets(path: Path, limit: int) -> dict[str, list[list[str]]]:
-    """The visible sheets. A formula gives the value that the spreadsheet last saved for it."""
+def _fill_down(rows: list[list[str]], merged: Iterable[bytes], header: int) -> None:
+    """A cell that is merged over several rows, such as a shared vignette, belongs to each of them."""
+    from openpyxl.worksheet.cell_range import CellRange
+
+    for span in (CellRange(reference.decode()) for reference in merged):
+        first, *below = rows[span.min_row - 1 : span.max_row] or [[]]
+        if span.min_row > header and span.min_col <= len(first):
+            for cells in filter(None, below):
+                _put(cells, span.min_col, first[span.min_col - 1])
+
+
+def _put(cells: list[str], column: int, text: str) -> None:
+    cells += [""] * (column - len(cells))
+    cells[column - 1] = text
+
+
+def _sheets(path: Path, limit: int) -> dict[str, tuple[list[list[str]], list[bytes]]]:
+    """Each visible sheet's rows and merged ranges. A formula gives the value that was last saved for it."""
     import openpyxl
+    from openpyxl.utils.cell import coordinate_to_tuple
 
     data = io.BytesIO(read_bytes(path, limit))
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(data).infolist()) > limit:
+        archive = zipfile.ZipFile(data)
+        if sum(part.file_size for part in archive.infolist()) > limit:
             raise InputError(f"{path}: unpacks to more than the limit of {limit / 2**20:g} MB")
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it leaves out
-            sheets: dict[str, list[list[str]]] = {}
+            sheets = {}
             for sheet in openpyxl.load_workbook(data, read_only=True, data_only=True).worksheets:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # some programs save a wrong size
                     rows = (islice(row, MAX_COLUMNS + 1) for row in sheet.iter_rows())
-                    sheets[sheet.title] = [_trimmed([_shown(cell) for cell in row]) for row in rows]
+                    texts = [_trimmed([_shown(cell) for cell in row]) for row in rows]
+                    source = archive.read(sheet._worksheet_path)  # type: ignore[attr-defined]
+                    for row, column in (coordinate_to_tuple(c.decode()) for c in _NO_VALUE.findall(source)):
+                        _put(texts[row - 1], column, UNCALCULATED)
+                    sheets[sheet.title] = texts, _MERGED.findall(source)
             return sheets
     except InputError:
         raise

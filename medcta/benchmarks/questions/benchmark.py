@@ -48,7 +48,7 @@ def _no_download() -> NoReturn:
 
 
 class Questions(ToolUse[Question, Transcript], Layout):
-    tolerance: float = Field(default=0.01, ge=0, lt=1)
+    tolerance: float | None = Field(default=None, ge=0, lt=1)
     """How far from the answer a number may be, as a share of it, in a row without limits."""
     tools: Annotated[list[str] | None, BeforeValidator(lambda given: given and listed(given))] = None
     """By default the Calculator, the server's functions, and the image tools for rows with images."""
@@ -66,7 +66,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
     _environments: Environments | None = PrivateAttr(default=None)
     _has_judge: bool = PrivateAttr(default=True)
     _has_words: bool = PrivateAttr(default=False)
-    """Whether some row has no rule to grade it."""
+    """Whether a judge would grade some row."""
 
     def model_post_init(self, _: Any) -> None:
         self.headers()
@@ -79,7 +79,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
 
     def load(self) -> Sequence[Question]:
         self._tasks = load_questions(find_table(data_path(self.path, "questions", _no_download)), self)
-        self._has_words = any(not task.key for task in self._tasks)
+        self._has_words = any(task.may_need_judge for task in self._tasks)
         return self._tasks
 
     def metrics(self) -> Sequence[Metric]:
@@ -98,7 +98,7 @@ class Questions(ToolUse[Question, Transcript], Layout):
         return "it offers no tools" if self.tools == [] and name != "missing" else None
 
     def judge_requests(self, task: Question) -> tuple[int, int]:
-        return (count := len(task.rubric) or int(not task.key)), count
+        return len(task.rubric) or int(not task.key), len(task.rubric) or int(task.may_need_judge)
 
     def check(
         self, tasks: Sequence[Question], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]

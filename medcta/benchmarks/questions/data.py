@@ -1,7 +1,7 @@
 """From the rows of a table to tasks."""
 
+import json
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
@@ -10,20 +10,19 @@ from typing import Any
 from pydantic import Field
 
 from medcta.benchmarks.loading import reading_task
+from medcta.benchmarks.questions.columns import COLUMNS, assign, check_unused, joined
 from medcta.benchmarks.questions.keys import Decimal, Key, Spelling, in_words, read_key
 from medcta.benchmarks.questions.rubrics import Criterion, read_rubric
 from medcta.benchmarks.questions.values import DateOrder, options_in
 from medcta.errors import InputError
 from medcta.files import parse_json, storable
-from medcta.settings import Settings, listed, naming, refuse_unknown, suggest
-from medcta.tables import SUFFIXES, NoHeader, Table, column_name, read_table
+from medcta.settings import Settings, listed, naming, refuse_unknown
+from medcta.tables import SUFFIXES, UNCALCULATED, NoHeader, Table, column_name, read_table
 from medcta.types import Task
 
-COLUMNS = ("question", "answer", "id", "context", "images", "low", "high", "rubric")
 KIND_SLICE = "kind of answer"
 MAX_IMAGES = 64
 _JOINED = ("question", "context", "images")
-_ALSO_KNOWN_AS = {"images": "image"}
 _FEW, _MOST, _ROWS_EACH, _LONGEST_VALUE = 10, 100, 5, 100
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|#+)|nan|NaN")
 _SERIAL_DATE = re.compile(r"[1-5]\d{4}")  # days since 1900, so the years 1927 to 2064
@@ -48,6 +47,11 @@ class Question(Task):
     @property
     def kind(self) -> str:
         return self.key.kind if self.key else "rubric" if self.rubric else "text"
+
+    @property
+    def may_need_judge(self) -> bool:
+        """A letter with no options listed may stand for a word, as "D" does for "vitamin D"."""
+        return not self.key or (self.key.kind == "choice" and not self.key.options)
 
     @property
     def best_answer(self) -> str:
@@ -112,6 +116,10 @@ def load_questions(path: Path, layout: Layout) -> list[Question]:
     titles = {column_name(header): header for header in table.header}
     with naming(f"{path}: slices"):
         slices = _slice_columns([row for *_, row in rows], columns, titles, layout.slices)
+    used = {"", *slices, *(name for names in columns.values() for name in names)}
+    unused = {name: title for name, title in titles.items() if name not in used}
+    with naming(str(path)):
+        check_unused(str(path), unused, [n for n in COLUMNS if not columns[n] and n not in layout.columns])
 
     tasks: dict[str, tuple[str, Question]] = {}
     for number, where, row in rows:
@@ -143,23 +151,17 @@ def _read(path: Path, layout: Layout) -> tuple[Table, dict[str, list[str]]]:
         raise InputError(
             f"{error}. Name your own headers as in --set dataset.columns.answer=Truth"
         ) from error
-    present = [column_name(header) for header in table.header]
-    taken = {column_name(header) for headers in mapped.values() for header in headers}
-    columns = {}
-    for ours in COLUMNS:
-        for header in mapped.get(ours, ()):
-            if column_name(header) not in present:
-                advice = suggest(header, [header for header in table.header if header])
-                raise InputError(f"{path}: has no column {header!r} to use as {ours}; {advice}")
-        usual = [name for name in (ours, _ALSO_KNOWN_AS.get(ours)) if name in present and name not in taken]
-        columns[ours] = [column_name(str(header)) for header in mapped.get(ours, usual)]
-    return table, columns
+    with naming(str(path)):
+        return table, assign(table.header, mapped)
 
 
 def _question(name: str, cells: Mapping[str, Mapping[str, str]], root: Path, spelling: Spelling) -> Question:
     """`cells` has, for each of our columns, the row's cells by their headers."""
-    question, context = _joined(cells["question"], plain_first=True), _joined(cells["context"])
-    answer, low, high, rubric = (_joined(cells[ours]) for ours in ("answer", "low", "high", "rubric"))
+    question, context = joined(cells["question"], is_question=True), joined(cells["context"])
+    low, high, rubric = (joined(cells[ours]) for ours in ("low", "high", "rubric"))
+    answer = _one_answer(joined(cells["answer"]))
+    if UNCALCULATED in (cell for column in cells.values() for cell in column.values()):
+        raise ValueError("has a formula that was never calculated. Save the file from a spreadsheet")
     if not question:
         raise ValueError("the question is empty")
     if errors := [cell for cell in (question, context, answer) if _SPREADSHEET_ERROR.fullmatch(cell)]:
@@ -196,14 +198,20 @@ def _asks_for_date(question: str) -> bool:
     return any(re.search(r"(?i)^when\b|\b(?:date|EDD|(?:what|which) day)\b", line) for line in asking)
 
 
-def _joined(cells: Mapping[str, str], plain_first: bool = False) -> str:
-    """Several columns become lines of "Header: cell", which is also how options are listed."""
-    lines = (
-        cell if len(cells) == 1 or (plain_first and not place) else f"{header}: {cell}"
-        for place, (header, cell) in enumerate(cells.items())
-        if cell
-    )
-    return unicodedata.normalize("NFC", "\n".join(lines)).replace("\xa0", " ")
+def _one_answer(cell: str) -> str:
+    """JSON Lines can hold a list where one answer is expected."""
+    if not re.fullmatch(r'\[\s*["\d-].*\]', cell, re.S):
+        return cell
+    try:
+        given = json.loads(cell)
+    except (ValueError, RecursionError):
+        return cell
+    if len(given) > 1:
+        raise ValueError(
+            f"the answer {cell[:60]} is a list, which could mean any or all of its items. "
+            "Write it in words, as in 'liver or hepatic'"
+        )
+    return str(given[0])
 
 
 def _image_paths(cell: str, root: Path) -> list[str]:

@@ -9,6 +9,7 @@ from medcta.agents import Call, Observation, Problem, ProblemEnvironment
 from medcta.benchmarks.player import Player
 from medcta.benchmarks.questions.data import Question
 from medcta.benchmarks.tool_calls import call_tool
+from medcta.errors import InputError, Unscored
 from medcta.parallel import in_thread
 from medcta.prompts import render
 from medcta.tools.contract import Tools
@@ -83,8 +84,11 @@ async def _copy_pixels(paths: Sequence[Path], copies: Sequence[Path]) -> tuple[I
             copy.parent.mkdir(exist_ok=True)
             copy.write_bytes(load_for_tool(path))
 
-    await in_thread(write)
-    return await load_images(paths)
+    try:
+        await in_thread(write)
+        return await load_images(paths)
+    except InputError as error:
+        raise Unscored(str(error)) from error
 
 
 async def _no_tool(call: Call) -> Observation:

@@ -21,17 +21,19 @@ _LISTED = 5
 
 @dataclass(frozen=True)
 class Grader:
-    tolerance: float
+    tolerance: float | None
     prompts: Mapping[str, str]
 
     async def accuracy(self, task: Question, answer: str | None, judge: Judge | None) -> Score:
         if not answer or not answer.strip():
             return Score(value=0, reason=NO_ANSWER)
         if task.key:
-            return self._by_rule(task, task.key, answer)
+            by_rule = self._by_rule(task, task.key, answer)
+            if not (judge and task.may_need_judge and by_rule.reason.startswith(UNREAD)):
+                return by_rule
         if judge is None:
             return _exact_match(task.answer, answer) if task.answer else Score.unscored(NEEDS_JUDGE)
-        if task.rubric:
+        if task.rubric and not task.key:
             return await self.rubric(task, answer, judge)
         rating = await judge.rate(self._prompt("answer", task, answer, reference=task.answer))
         return Score(value=rating.value > 0.5, reason=rating.reason)

@@ -16,9 +16,11 @@ from medcta.benchmarks.questions.values import DateOrder, Kind, Value
 from medcta.types import Record
 
 Decimal = Literal[".", ","]
+USUAL_TOLERANCE = 0.01
 _ROUNDING = 1e-9
 _SAME_IN_ANOTHER_UNIT = 0.02
 _NOT_APPLICABLE = re.compile(r"NA|(?i:n ?/ ?a|n\.a\.|not applicable)\.?")
+_BRACKET = re.compile(r" ?\((?:or |about |[=≈] ?)?")
 _DIGITS = re.compile(r"[-+]?(?:\d[\d,.' ]*\d|\d|[.,]\d+)")
 _THREE_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _PLAIN = r"[-+]?(?:(?:\d{1,3}(?:[,' ]\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
@@ -34,20 +36,25 @@ class Key(Record):
     unit: str = ""
     options: dict[str, str] = Field(default_factory=dict)
 
-    def limits(self, tolerance: float) -> tuple[float, float]:
+    def limits(self, tolerance: float | None) -> tuple[float, float]:
         if self.low is not None and self.high is not None:
             return self.low, self.high
-        slack = abs(self.amount) * tolerance * (self.kind == "number")
+        slack = abs(self.amount) * (USUAL_TOLERANCE if tolerance is None else tolerance)
+        if self.kind != "number":
+            slack = 0
+        elif tolerance is None and self.amount.is_integer() and self.unit in ("", "days"):
+            slack = min(slack, 0.5)  # 1% would let 2005 pass for the year 2019
         return self.amount - slack, self.amount + slack
 
-    def wanted(self, tolerance: float) -> str:
+    def wanted(self, tolerance: float | None) -> str:
         low, high = (in_words(self.kind, limit) for limit in self.limits(tolerance))
         return f"{low if low == high else f'{low} to {high}'} {self.unit}".strip()
 
     def read(self, text: str, labelled: bool, order: DateOrder) -> list[Value]:
         """The different answers that the final part of a reply gives. More than one is a hedge."""
         given: list[Value] = []
-        for value in stated(text, self._found(text, order), labelled):
+        found = list(self._found(text, order))
+        for value in (self._in_own_unit(value, text, found) for value in stated(text, found, labelled)):
             relevant = self.kind == "N/A" or value.kind in (self.kind, "N/A")
             if relevant and not (given and _restates(value, given[0])):
                 given.append(value)
@@ -55,16 +62,25 @@ class Key(Record):
         alike = [value for value in given if measures(value.unit) in (None, measures(self.unit))]
         return alike if self.unit and any(value.unit for value in alike) else given
 
-    def accepts(self, value: Value, tolerance: float) -> bool:
+    def accepts(self, value: Value, tolerance: float | None) -> bool:
         low, high = self.limits(tolerance)
         amount = convert(value.amount, value.unit, self.unit)
         slack = _ROUNDING * max(abs(low), abs(high))
         return value.kind == self.kind and amount is not None and low - slack <= amount <= high + slack
 
+    def _in_own_unit(self, value: Value, text: str, found: Iterable[Value]) -> Value:
+        """Of "115 µmol/L (1.3 mg/dL)", the value that can be compared with the key."""
+        if convert(1, value.unit, self.unit) is None and (bracket := _BRACKET.match(text, value.end)):
+            return next((other for other in found if other.start == bracket.end() and other.unit), value)
+        return value
+
     def _found(self, text: str, order: DateOrder) -> Iterator[Value]:
-        yield from values.not_applicables(text)
-        if self.kind == "choice" or (self.kind == "N/A" and self.options):
+        if self.kind == "choice":  # first, so that the option "Cannot be determined" is not read as N/A
             yield from values.choices(text, self.options)
+        yield from values.not_applicables(text)
+        if self.kind == "N/A" and self.options:
+            yield from values.choices(text, self.options)
+        if self.kind == "choice" or (self.kind == "N/A" and self.options):
             return
         yield from values.dates(text, order)
         if self.kind != "date":
@@ -97,15 +113,18 @@ class Spelling:
     def of(cells: Iterable[str], separator: str | None) -> "Spelling":
         marks: set[Decimal] = set()
         orders: set[DateOrder] = set()
+        three_decimals = False
         for cell in map(values.clean, cells):
+            three_decimals |= bool(re.match(r"[-+]?[1-9]\d{0,2}\.\d{3}(?![\d.,])", cell))
             if date := re.match(values.NUMERIC_DATE, cell):
                 first, second = int(date["first"]), int(date["second"])
                 if date["mark"] != "." and max(first, second) > 12:
                     orders.add("DMY" if first > 12 else "MDY")
             elif (digits := _DIGITS.match(cell)) and (mark := _decimal_mark(digits[0])):
                 marks.add(mark)
-        if not marks and separator != ";":  # spreadsheets use semicolons where the comma is decimal
-            marks = {"."}
+        # Spreadsheets use semicolons where the comma is decimal. Elsewhere, "1,3" does not make 1.025 large.
+        if separator != ";" and (three_decimals or not marks):
+            marks.add(".")
         return Spelling(marks.pop() if len(marks) == 1 else None, orders.pop() if len(orders) == 1 else None)
 
 

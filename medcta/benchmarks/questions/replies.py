@@ -7,7 +7,7 @@ import bisect
 import re
 from collections.abc import Iterable, Sequence
 
-from medcta.benchmarks.questions.units import convert
+from medcta.benchmarks.questions.units import convert, measures
 from medcta.benchmarks.questions.values import STRESS, Value, clean
 
 MAX_READ = 20_000
@@ -83,7 +83,8 @@ def stated(text: str, found: Iterable[Value], labelled: bool) -> list[Value]:
     while last + 1 < len(values) and _linked(text, values[last], values[last + 1]):
         last += 1
     later = (value for value in values[last + 1 :] if _HEDGE.search(_before(text, value)))
-    doubts = [v for v in later if v.unit in ("", chosen[0].unit) and not _in_brackets(text, v)]
+    alike = None, measures(chosen[0].unit)
+    doubts = [v for v in later if measures(v.unit) in alike and not _in_brackets(text, v)]
     return list(dict.fromkeys([*chosen, *values[first : last + 1], *doubts]))
 
 

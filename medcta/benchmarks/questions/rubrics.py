@@ -8,6 +8,7 @@ from medcta.files import parse_json
 from medcta.types import Record
 
 MAX_CRITERIA = 100
+_MOST_UNMARKED = 10
 _POINTS = r"[-+]?\d+(?:[.,]\d+)?"
 _UNIT = r"(?: ?(?:points?|pts?))?"
 _FORMS = [
@@ -21,7 +22,7 @@ _FORMS = [
     )
 ]
 _BULLET = re.compile(r"^(?:[*•]|-(?= +[^\d ])|\d\d?[.)](?= ))\s*")
-_BETWEEN = re.compile(r"\n|[;|] *(?=[(\[]?[-+]\d|\d+ ?:)|(?<=\d[)\]]) *[;|]")
+_BETWEEN = re.compile(r"\n|[;|] *(?=[(\[]?[-+]\d|\d+ ?:)|(?<=\d[)\]]) *[;|]|, *(?=[-+]\d+ ?:)")
 
 
 class Criterion(Record):
@@ -51,7 +52,13 @@ def _from_line(line: str) -> tuple[str, float | None]:
     if re.match(r"- +\d", line):
         raise ValueError(f"in the rubric, the dash of {line[:60]!r} could be a bullet or a minus sign")
     if match := next(filter(None, (form.fullmatch(line) for form in _FORMS)), None):
-        return match["text"].strip(), float(match["points"].replace(",", "."))
+        points = float(match["points"].replace(",", "."))
+        if points > _MOST_UNMARKED and re.search(r"[:=] *[\d.,]+$", line) and match.start("points"):
+            raise ValueError(
+                f"in the rubric, the number of {line[:60]!r} could be points or part of the criterion; "
+                "put the points first, as in '+2: Names the drug'"
+            )
+        return match["text"].strip(), points
     return line, None
 
 

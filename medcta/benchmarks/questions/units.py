@@ -44,6 +44,7 @@ _SCALES: dict[str, dict[str, float]] = {
     "fahrenheit": {"°f": 1},
     "score": {"point pt": 1},
     "frequency": {"time": 1},
+    "dose": {"dose": 1},
 }
 _UNITS = {
     name: (dimension, scale)
@@ -60,10 +61,10 @@ def convert(amount: float, unit: str, into: str) -> float | None:
     """The amount in the other unit, or None if the units measure different things.
 
     A missing unit is implied, and so is a missing suffix such as the "/day" of mg/day. A dose per kilogram or
-    square metre is never the whole dose, so mg/kg is not mg.
+    square metre is never the whole dose, and nor is a concentration, so mg/kg and mg/mL are not mg.
     """
     shorter, longer = sorted(parts := (_parts(unit), _parts(into)), key=len)
-    if len(shorter) == 1 < len(longer) and longer[1][0] in ("mass", "area"):
+    if len(shorter) == 1 < len(longer) and longer[1][0] in ("mass", "area", "volume"):
         return None
     for position, (given, wanted) in enumerate(zip(*parts, strict=False)):
         if given[0] != wanted[0]:

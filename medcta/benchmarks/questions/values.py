@@ -51,10 +51,12 @@ _CLEANING = [
     )
 ]
 _SUPERSCRIPT = re.compile("(?<=10)(?=[\u207b\u2070\u00b9\u00b2\u00b3\u2074-\u2079])")
+_MIXED_FRACTION = re.compile(r"(?<=\d) ?([\u00bc-\u00be\u2153\u2154])")
 
 
 def clean(text: str) -> str:
     """The text without Markdown and LaTeX, and with one spelling of each sign."""
+    text = _MIXED_FRACTION.sub(lambda match: f"{unicodedata.numeric(match[1]):.3g}"[1:], text)
     text = unicodedata.normalize("NFKC", _SUPERSCRIPT.sub("^", text))
     for pattern, replacement in _CLEANING:
         text = pattern.sub(replacement, text)
@@ -129,6 +131,11 @@ _NUMBER = re.compile(
     r"(?:(?: ?/ ?| out of )(?P<whole>\d{1,9})(?![.,]?\d))?"
     rf"(?: ?(?P<unit>{UNIT})|(?<=\.\d)|(?<=\.\d\d)|(?!\w|-(?!point)[A-Za-z]))"
 )
+_REPEATED = re.compile(
+    rf"(?i),?(?: [a-z]+)? (?:(?:twice|(?:[2-9]|{_WORDS}) times) (?:a |per |daily)"
+    r"|(?:every |q)(?!1 ?h|24)\d+|[btq](?:id|ds?)\b(?<!qd))"
+)
+"""What follows a dose that is given more than once a day, and so is not the day's amount."""
 _IN_WORDS = re.compile(rf"(?i)(?<![\w-])({_WORDS})(?![\w-]| of| hundred| thousand)(?: ({UNIT}))?")
 
 
@@ -143,7 +150,8 @@ def numbers(text: str, *, fractions: bool = False) -> Iterator[Value]:
         if whole := int(match["whole"] or 0):
             amount /= whole if (fractions and amount.is_integer()) or amount > whole else 1
         sign = -1 if match["sign"] and match["sign"] != "+" else 1
-        yield Value("number", *match.span(), sign * amount, match["unit"] or "")
+        each = "/dose" if match["unit"] and _REPEATED.match(text, match.end()) else ""
+        yield Value("number", *match.span(), sign * amount, (match["unit"] or "") + each)
     has_digits = re.search(r"(?<![\w-])\d", text)
     for match in _IN_WORDS.finditer(text):
         if not has_digits or text.endswith((" or ", " is "), 0, match.start()):

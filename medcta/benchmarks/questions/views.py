@@ -8,7 +8,7 @@ from medcta.benchmarks.questions.grading import HEDGED, NO_ANSWER, UNREAD
 from medcta.types import Entry, EpisodeView, Reply, Score, TaskView
 
 
-def view_question(task: Question, tolerance: float) -> TaskView:
+def view_question(task: Question, tolerance: float | None) -> TaskView:
     answer = [Entry(label="Answer", text=task.answer)] if task.answer else []
     criteria = [Entry(label=f"{item.points:+g}", text=item.text) for item in task.rubric]
     return TaskView(

@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from medcta.benchmarks.questions import Questions
 from medcta.benchmarks.questions.data import Question
 from medcta.benchmarks.questions.grading import Grader
 from medcta.benchmarks.questions.keys import Spelling, read_key
 from medcta.benchmarks.questions.values import options_in
+from medcta.types import Score
 
 OPTIONS = "Which drug?\nA. Flumazenil\nB. Naloxone\nC. Protamine\nD. Vitamin K"
 
@@ -19,7 +21,7 @@ OPTIONS = "Which drug?\nA. Flumazenil\nB. Naloxone\nC. Protamine\nD. Vitamin K"
 def is_right(reference, reply, question="What?", low="", high="", order="MDY"):
     key = read_key(reference, low, high, options_in(question), Spelling(".", order))
     task = Question(id="1", question=question, answer=reference, key=key, date_order=order, root=Path())
-    return bool(asyncio.run(Grader(0.01, {}).accuracy(task, reply, None)).value)
+    return bool(asyncio.run(Grader(None, {}).accuracy(task, reply, None)).value)
 
 
 REPLIES = {
@@ -144,9 +146,27 @@ REPLIES = {
             "Final Answer: 500 mg, 3 times a day",
             "Final Answer: Amoxicillin 500 mg every 8 hours for 7 days",
         ],
-        ["500 g", "500 mcg", "500 mL", "500 mg/kg", "500 mg/m²", "500 mg or 250", "500 mg or 10 mg/kg"],
+        [
+            "500 g",
+            "500 mcg",
+            "500 mL",
+            "500 mg/kg",
+            "500 mg/m²",
+            "500 mg/mL",
+            "500 mg or 250",
+            "500 mg twice daily, or possibly 250 mg",
+            "500 mg or 10 mg/kg",
+        ],
     ),
-    "15 mg/kg/day": (["15", "15 mg/kg"], ["15 mg", "15 mg/day"]),
+    "15 mg/kg/day": (["15", "15 mg/kg"], ["15 mg", "15 mg/day", "15 mg/kg every 8 hours"]),
+    "500 mg/day": (
+        ["500 mg", "500 mg daily", "500 mg every 24 hours", "500 mg qd"],
+        ["500 mg three times a day", "500 mg orally twice daily", "500 mg TID", "500 mg q8h"],
+    ),
+    "1.3 mg/dL": (["115 µmol/L (1.3 mg/dL)", "1.3 mg/dL (115 µmol/L)"], ["115 µmol/L (1.9 mg/dL)", "1.3 mg"]),
+    "1.5": (["1½ tablets", "1 ½"], ["½"]),
+    "2019": (["2019", "in 2019"], ["2005", "2018"]),
+    "35 weeks 3 days": (["248 days", "35.4 weeks"], ["35 weeks 5 days"]),
     "90 mL/min/1.73 m2": (["90 mL/min"], ["90 mL/h"]),
     "2400000": (["2.4 million units"], ["2.4"]),
     "12%": (["12 %", r"12\%", "12 percent", "12"], ["1.2%"]),
@@ -246,6 +266,28 @@ def test_replies(reference):
 def test_letters(reference):
     assert [reply for reply in CHOICES[0] if not is_right(reference, reply, OPTIONS)] == []
     assert [reply for reply in CHOICES[1] if is_right(reference, reply, OPTIONS)] == []
+
+
+def test_an_option_may_say_that_there_is_no_answer():
+    question = "Which?\nA. 5\nB. 10\nC. Cannot be determined"
+    assert is_right("C", "Final Answer: Cannot be determined", question)
+    assert not is_right("A", "Final Answer: Cannot be determined", question)
+
+
+def test_a_letter_with_no_options_goes_to_the_judge_when_the_rule_reads_none():
+    class Accepting:
+        async def rate(self, prompt):
+            return Score(value=1, reason="the same")
+
+    key = read_key("D", "", "", {}, Spelling(".", None))
+    task = Question(id="1", question="Which vitamin?", answer="D", key=key, root=Path())
+    grader = Grader(None, Questions(abbr="q").judge_prompts)
+    scores = [asyncio.run(grader.accuracy(task, reply, Accepting())).value for reply in ("Vitamin D", "C")]
+    assert scores == [1, 0]
+
+
+def test_a_tolerance_that_is_given_holds_for_whole_numbers_too():
+    assert read_key("200", "", "", {}, Spelling(".", None)).wanted(0.01) == "198 to 202"
 
 
 def test_limits_are_inclusive_and_replace_the_tolerance():

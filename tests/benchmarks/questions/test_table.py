@@ -100,6 +100,11 @@ def test_every_form_of_a_table_gives_the_same_tasks():
         ("id,question,answer\na,q,1\na,r,2", "line 3: has the id 'a', and so does line 2"),
         ("question,rubric\nq,-1: Rude", "no criterion with positive points"),
         ('question,rubric\nq,"+1: Kind\nRude"', "the criterion 'Rude' has no points"),
+        ('question,answer\nq,"1,3"\nr,1.025', "line 3: the number 1.025 could have three decimals"),
+        ('question,answer\nq,"[""liver"", ""hepatic""]"', "could mean any or all of its items"),
+        ("question,rubric\nq,Target SpO2: 94", "could be points or part of the criterion"),
+        ("question,answer,contxt\nq,1,A note", "give --set 'dataset.columns.context=contxt'"),
+        ("question,answer,image_path\nq,1,a.png", "give --set 'dataset.columns.images=image_path'"),
         ("Prompt,Truth\nq,1", "It has Prompt, Truth. Name your own headers as in --set dataset.columns"),
         ("question,answer,Answer\nq,1,2", "two columns are named answer"),
     ],
@@ -126,10 +131,45 @@ def test_columns_map_headers_and_join_options():
 
 
 @pytest.mark.parametrize(
+    "options",
+    [
+        {"A": "Aspirin", "B": "Heparin"},
+        {"Option A": "Aspirin", "option_b": "Heparin", "Option C": ""},
+        {"options": {"A": "Aspirin", "B": "Heparin"}},
+        {"choices": ["Aspirin", "Heparin"]},
+    ],
+)
+def test_options_in_columns_of_their_own_join_the_question(options):
+    Path("t.jsonl").write_text(json.dumps({"question": "Which?", "answer": ["Heparin"], **options}))
+    ((_, question, key, _),) = load("t.jsonl")
+    assert (question, key.wanted(0)) == ("Which?\nA: Aspirin\nB: Heparin", "B")
+
+
+def test_unused_columns_are_named(caplog):
+    load(save([["question", "answer", "contxt", "upper"], ["q", "1", "x", "2"]]), columns={"context": []})
+    assert "no model or grader sees them: contxt, upper" in caplog.text
+
+
+def test_a_merged_cell_reaches_each_row_and_a_formula_needs_a_value():
+    sheet = (book := openpyxl.Workbook()).active
+    for row in [["Cases"], ["question", "answer", "context"], ["q", 1, "A vignette"], ["r", 2], ["s", 3]]:
+        sheet.append(row)
+    for cells in ("A1:C1", "C3:C4"):
+        sheet.merge_cells(cells)
+    book.save("t.xlsx")
+    assert [task.context for task in Questions(abbr="q", path="t.xlsx").load()] == ["A vignette"] * 2 + [""]
+    sheet["D2"], sheet["E2"], sheet["D5"], sheet["E5"] = "low", "high", "=B5-1", "=B5+1"
+    book.save("t.xlsx")
+    with pytest.raises(InputError, match="row 5: has a formula that was never calculated"):
+        load("t.xlsx")
+
+
+@pytest.mark.parametrize(
     "cell",
     [
         "+2: Gives 2 large lines\n-1: Waits",
         "2: Gives 2 large lines; -1: Waits",
+        "+2: Gives 2 large lines, -1: Waits",
         "+2 Gives 2 large lines | \u22121 Waits",
         "- Gives 2 large lines (2 points)\n- Waits (-1)",
         "1. [2] Gives 2 large lines\n2. [-1] Waits",
