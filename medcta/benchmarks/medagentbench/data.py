@@ -20,6 +20,7 @@ GENERATED_TASK_FILE = "tasks.json"
 _SOURCES = (TASK_FILE, GENERATED_TASK_FILE, f"data/medagentbench/{TASK_FILE}")
 _KIND = re.compile(r"task(\d{1,2})(_|$)", re.I)
 _OWN_FIELDS = ("tolerance", "writes", "grader", "searches")
+_MEANT_AS_SOL = ("answer", "answers", "expected", "expected_answer", "solution")
 _TYPE = re.compile("[A-Z][a-z][A-Za-z]+")
 _MAX_WRITES = 50
 
@@ -76,7 +77,9 @@ def _read_task(raw: Any) -> EhrTask:
         sol=entry.sol,
         synthetic=entry.synthetic,
     )
-    if kind in KINDS and raw.get("writes") is None and raw.get("grader") is None:
+    # Someone who numbers their own tasks "task1", "task2" and so on does not mean the published kinds.
+    keyed = "_" not in task_id and entry.sol is not None and (kind != 1 or task.departure())
+    if kind in KINDS and not keyed and raw.get("writes") is None and raw.get("grader") is None:
         return task.model_copy(update={"slices": {"kind": [f"task{kind}"], "type": [task.type]}})
     task = task.model_copy(update=_own_fields(raw) | {"kind": OWN})
     slices = {"kind": task_id.partition("_")[0] if "_" in task_id else "own", "type": task.type}
@@ -90,6 +93,8 @@ def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
     for name in extra:  # a misspelt `writes` would otherwise mean that no write is expected
         if close := difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.85):
             raise ValueError(f"unknown field {name!r}; did you mean {known[close[0]]!r}?")
+        if name.lower() in _MEANT_AS_SOL and "sol" not in raw and "grader" not in given:
+            raise ValueError(f"unknown field {name!r}; the expected answer goes in 'sol'")
     if not (is_number(tolerance := given.get("tolerance", 0)) and tolerance >= 0):
         raise ValueError("tolerance: should be a number, 0 or more")
     if any(isinstance(item, float) and not is_number(item) for item in contents([raw.get("sol"), given])):

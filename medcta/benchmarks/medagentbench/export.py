@@ -16,11 +16,12 @@ from medcta.benchmarks.medagentbench.client import FhirClient, open_client
 from medcta.benchmarks.medagentbench.connection import fetch_capabilities
 from medcta.benchmarks.medagentbench.data import GENERATED_TASK_FILE, find_task_file, load_tasks
 from medcta.benchmarks.medagentbench.download import usual_folder
+from medcta.benchmarks.medagentbench.own import grader_file
 from medcta.benchmarks.medagentbench.records import MAX_RESOURCES, Resource, identified
 from medcta.benchmarks.medagentbench.standalone import copy_functions, new_folder
 from medcta.benchmarks.medagentbench.tasks import LABS, dig, items
 from medcta.errors import InputError, Unscored
-from medcta.files import contents, read_bytes
+from medcta.files import contents, read_bytes, write_atomic
 from medcta.llms.client import Endpoints
 from medcta.parallel import together
 from medcta.settings import Url, hide_secrets, naming, refuse_unknown
@@ -65,6 +66,9 @@ def export_charts(
             raise InputError("the tasks need lab results, but no Observation was copied. Nothing was written")
         (draft / GENERATED_TASK_FILE).write_bytes(read_bytes(task_file))
         copy_functions(task_file, draft)
+        for file in {grader_file(task.grader) for task in tasks if task.grader}:
+            if not file.is_absolute() and ".." not in file.parts and (task_file.parent / file).is_file():
+                write_atomic(draft / file, read_bytes(task_file.parent / file))
     return counts
 
 

@@ -4,7 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from medcta.benchmarks.medagentbench.orders import Fault, instant, same, show
-from medcta.benchmarks.medagentbench.tasks import is_number
+from medcta.benchmarks.medagentbench.tasks import dig, is_number
+from medcta.files import contents
+
+_CALLED_OFF = {
+    "doNotPerform": (True,),
+    "status": ("cancelled", "revoked", "stopped", "on-hold", "not-done", "entered-in-error"),
+}
 
 
 def equal(given: Any, expected: Any, tolerance: float = 0) -> bool:
@@ -23,17 +29,37 @@ def equal(given: Any, expected: Any, tolerance: float = 0) -> bool:
 
 def differences(given: Any, partial: Any, path: str = "") -> Iterator[Fault]:
     """Where a resource departs from a partial one. It may have more fields, and more items in a list."""
+    if not path:
+        yield from _undoing(given, partial)
     if isinstance(partial, dict) and isinstance(given, dict):
         for key, wanted in partial.items():
             yield from differences(given.get(key), wanted, f"{path}.{key}" if path else key)
     elif isinstance(partial, list) and isinstance(given, list) and given:
-        for wanted in partial:
-            found = [list(differences(item, wanted, f"{path}[{n}]")) for n, item in enumerate(given)]
-            yield from min(found, key=len)
+        found = [
+            [list(differences(item, wanted, f"{path}[{n}]")) for n, item in enumerate(given)]
+            for wanted in partial
+        ]
+        for faults in found:
+            yield from min(faults, key=len)
+        fits = [[n for n, faults in enumerate(of_items) if not faults] for of_items in found]
+        if all(fits) and (met := len(pair_up(fits))) < len(partial):
+            yield Fault("wrong field", f"{path} has {met} of the {len(partial)} items that are expected")
     elif not equal(given, partial):
         of_form = given is None or isinstance(given, dict | list) or isinstance(partial, dict | list)
         kind = "wrong field" if of_form else "wrong dose" if "doseQuantity" in path else "wrong value"
         yield Fault(kind, f"{path or 'the resource'} is {show(given)}, expected {show(partial)}")
+
+
+def _undoing(resource: Any, partial: Any) -> Iterator[Fault]:
+    """Further fields that turn the right write into another: they call it off, or add a dose."""
+    for name, values in _CALLED_OFF.items():
+        if dig(partial, name) is None and (value := dig(resource, name)) in values:
+            yield Fault("wrong value", f"{name} is {show(value)}, which calls the write off")
+    given, expected = (
+        sum(bool(dig(part, "doseQuantity")) for part in contents([r])) for r in (resource, partial)
+    )
+    if 0 < expected < given:
+        yield Fault("wrong dose", f"it has {given} doses, expected {expected}")
 
 
 def pair_up(fits: Sequence[Sequence[int]]) -> dict[int, int]:

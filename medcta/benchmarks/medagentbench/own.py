@@ -56,6 +56,12 @@ def without_key(task: EhrTask) -> EhrTask:
     return task.model_copy(update={"kind": OWN, "sol": None, "writes": None})
 
 
+def grader_file(name: str) -> Path:
+    """Where a grader's source would be, relative to the task file: graders.py for "graders:latest"."""
+    module = name.rpartition(":" if ":" in name else ".")[0]
+    return Path(f"{module.removesuffix('.py')}.py").expanduser()
+
+
 class Graders:
     """The functions that a task file names. A module is looked for beside that file, and then imported."""
 
@@ -94,7 +100,7 @@ class Graders:
         module, _, attribute = name.rpartition(":" if ":" in name else ".")
         if not module:
             raise ValueError(f"write it as FILE.py:FUNCTION or MODULE:FUNCTION, such as graders.py:{name}")
-        path = self._folder / Path(f"{module.removesuffix('.py')}.py").expanduser()
+        path = self._folder / grader_file(name)
         if module.endswith(".py") or path.is_file():
             function = getattr(self._load(path), attribute, None)
             self.files.add(path)

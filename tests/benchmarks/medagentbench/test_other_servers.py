@@ -172,6 +172,15 @@ class Forgetful(dict):
         return False
 
 
+def test_an_export_brings_the_tasks_graders(medcta, search):
+    Path("graders.py").write_text("def anything(task, attempt):\n    return True\n")
+    task = {"id": "mine", "instruction": "?", "eval_MRN": "X1000001", "grader": "graders.py:anything"}
+    with HapiPages(search) as server:
+        assert export(medcta, server, tasks=[task]).status == 0
+    Path("graders.py").unlink()
+    assert medcta("run", "eval_medagentbench", "--data", "charts", "--model", "baseline/nothing").status == 0
+
+
 def test_an_export_trusts_neither_the_servers_filter_nor_its_last_page(medcta):
     def answer(request):
         held = [r for r in [*CHART, *STRANGER] if request.path == f"/fhir/{r['resourceType']}"]
