@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # Older files have no marker, and begin with an element of group 2 or 8.
 _BARE_STARTS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
+_QUICK_PIXELS = 2**20
+"""A larger compressed image takes seconds to decode, which is too long to spend on each before a run."""
 _GREY, _COLOUR = ("MONOCHROME1", "MONOCHROME2"), ("RGB", "YBR", "PALETTE COLOR")
 
 
@@ -34,7 +36,8 @@ def check_dicom(data: bytes, max_pixels: int) -> None:
         from pydicom.pixels import pixel_array  # type: ignore[attr-defined]
 
         dataset = _read(data, max_pixels)
-        if not dataset.file_meta.TransferSyntaxUID.is_compressed:  # quick, and it finds a file cut short
+        is_small = dataset.Rows * dataset.Columns <= _QUICK_PIXELS
+        if is_small or not dataset.file_meta.TransferSyntaxUID.is_compressed:
             pixel_array(dataset, index=0)
 
 

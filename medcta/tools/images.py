@@ -121,7 +121,7 @@ def _opened(data: bytes) -> Iterator["Picture"]:
     import PIL.Image
 
     # A picture in one block goes back to the system when it is freed. Pillow's 16 MB blocks do not.
-    PIL.Image.core.set_block_size(4 * MAX_PIXELS)
+    PIL.Image.core.set_block_size(4 * MAX_PIXELS)  # type: ignore[attr-defined]
     if is_dicom(data):  # asked first, since a DICOM file may also be a valid TIFF
         yield render_dicom(data, MAX_PIXELS)
         return

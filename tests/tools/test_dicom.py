@@ -163,7 +163,10 @@ def test_no_error_warning_or_log_line_quotes_the_header(caplog):
     assert len(refused) == 3 and "ZUVAKIX" not in "".join(refused) + caplog.text
 
 
-@pytest.mark.parametrize(("name", "cause"), [("rtplan", "with no image"), ("MR_truncated", "damaged DICOM")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("rtplan", "with no image"), ("MR_truncated", "damaged DICOM"), ("JPEG-lossy", "cannot be decoded")],
+)
 def test_a_file_that_cannot_be_shown_is_refused_before_the_run(name, cause):
     with pytest.raises(InputError, match=rf"{name}\.dcm: .*{cause}"):
         check_image(SAMPLES / f"{name}.dcm")
