@@ -80,6 +80,10 @@ class Benchmark(Settings, Generic[T, E]):
         """Why this dataset cannot be played in this run. It is then left out, with a warning."""
         return None
 
+    def shuts_out(self, model: ModelSpec) -> str | None:
+        """Why this model's agent cannot play this dataset. If no model can, the dataset is left out."""
+        return None
+
     def identity(self) -> Any:
         """The settings that decide the replies, as JSON. A run is not resumed with others."""
         return describe(self, identity=True)

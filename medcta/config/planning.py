@@ -55,6 +55,12 @@ def load_plan(
     others = [d for d in (_with_tasks(d, flags, config, run, plays=False) for d in others) if d.tasks]
     if not named:
         raise InputError(_nothing_chosen(flags))
+    for twin in others if plays else ():
+        if any(d.name == twin.benchmark.twin_of and len(d.tasks) > len(twin.tasks) for d in named):
+            log.warning(
+                "%s stays at %d tasks, and so does its drop. To play the rest, add --perturb %s",
+                *(twin.name, len(twin.tasks), twin.perturbation),
+            )
 
     repeats = config.repeats
     if run and "repeats" not in flags.top_level:
@@ -87,8 +93,17 @@ def load_plan(
     )
 
 
+def _obstacle(
+    benchmark: Benchmark[Any, Any], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
+) -> str | None:
+    reasons = [benchmark.shuts_out(model) for model in models]
+    return benchmark.lacks(judges) or (reasons[0] if reasons and all(reasons) else None)
+
+
 def _playable(config: RunConfig) -> list[Benchmark[Any, Any]]:
-    reasons = {b.abbr: reason for b in config.datasets if (reason := b.lacks(config.judge))}
+    reasons = {
+        b.abbr: reason for b in config.datasets if (reason := _obstacle(b, config.models, config.judge))
+    }
     if len(reasons) == len(config.datasets):
         raise InputError("; ".join(f"{name} cannot be run: {reason}" for name, reason in reasons.items()))
     for name in (b.abbr for b in config.datasets if b.abbr in reasons and not b.twin_of):
@@ -99,7 +114,9 @@ def _playable(config: RunConfig) -> list[Benchmark[Any, Any]]:
 def _played(config: RunConfig, datasets: list[Dataset], run: RunFolder) -> list[Dataset]:
     """For scoring: refuse a model or dataset that the run does not hold, unless it had to be left out."""
     held = run.manifest.identities
-    datasets = [d for d in datasets if f"dataset {d.name}" in held or not d.benchmark.lacks(())] or datasets
+    datasets = [
+        d for d in datasets if f"dataset {d.name}" in held or not _obstacle(d.benchmark, config.models, ())
+    ] or datasets
     used = {d.perturbation for d in datasets if d.perturbation and f"dataset {d.name}" in held}
     datasets = [d for d in datasets if f"dataset {d.name}" in held or d.perturbation not in used]
     for name in [*(f"model {m.abbr}" for m in config.models), *(f"dataset {d.name}" for d in datasets)]:

@@ -279,6 +279,19 @@ def test_a_perturbation_that_makes_no_sense_is_refused(medcta, charts, dataset, 
     assert message in done.err
 
 
+def test_a_twin_that_stays_behind_is_named(medcta, charts):
+    medcta("run", config(charts.url, MEDCTA, {"good": None}), "--limit=1", "--perturb=flaky")
+    assert "d+flaky stays at 1 tasks" in medcta("run", "config.py", "--reuse", "--limit=3").err
+
+
+def test_step_mode_is_left_out_for_an_outside_agent(medcta, charts):
+    datasets = [MEDCTA | {"abbr": "d"}, MEDCTA | {"abbr": "steps", "mode": "every_with_gt"}]
+    command = "run", config(charts.url, {}, {"m": None}, datasets=datasets), "--agent-command", "echo 1"
+    done = medcta(*command, "--limit=1")
+    assert (done.status, "steps is left out: m has an outside agent" in done.err) == (0, True)
+    assert medcta(*command, "--mode=eval").status == medcta("run", newest_run()).status == 0
+
+
 def test_what_is_left_out_is_named_before_the_run(medcta, charts):
     datasets = [MEDCTA | {"abbr": "d"}, MEDCTA | {"abbr": "steps", "mode": "every_with_gt"}]
     done = medcta("run", config(charts.url, {}, datasets=datasets), "--perturb", "flaky", "--dry-run")

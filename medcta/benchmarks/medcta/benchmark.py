@@ -19,7 +19,7 @@ from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medcta import labels, views
 from medcta.benchmarks.medcta.baselines import baselines
 from medcta.benchmarks.medcta.damage import reference_copies
-from medcta.benchmarks.medcta.data import load_tasks
+from medcta.benchmarks.medcta.data import check_images, load_tasks
 from medcta.benchmarks.medcta.download import download
 from medcta.benchmarks.medcta.judged import judge_answer, judge_trajectory, passed, trajectory_metrics
 from medcta.benchmarks.medcta.metrics import STEP_METRICS, rollout_metrics
@@ -46,7 +46,6 @@ from medcta.judge.damage import ReferenceCopy
 from medcta.llms.spec import ModelSpec
 from medcta.parallel import together
 from medcta.prompts import load_prompts, replaced_prompts
-from medcta.settings import naming
 from medcta.types import EpisodeView, Finding, Metric, Score, TaskView
 
 _PROMPTS = Path(__file__).parent / "prompts"
@@ -118,6 +117,14 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
         most = len(trajectory_metrics(task)) + 1
         return (0, 1) if self.mode == "every_with_gt" else (most - 1, most)
 
+    def shuts_out(self, model: ModelSpec) -> str | None:
+        if self.mode == "every" or not isinstance(self._agent(model), OutsideAgent):
+            return None
+        return (
+            f"{model.abbr} has an outside agent, which cannot play step mode: only our own "
+            "agents can go on from the reference's steps. Run eval_medcta_e2e"
+        )
+
     def check(
         self, tasks: Sequence[MedCTATask], models: Sequence[ModelSpec], judges: Sequence[ModelSpec]
     ) -> None:
@@ -127,11 +134,8 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
                 "offer='extra' offers only the tools of MCP servers: give tool_server=dict(mcp=[...])"
             )
         for model in models:
-            if self.mode == "every_with_gt" and isinstance(self._agent(model), OutsideAgent):
-                raise InputError(
-                    f"{model.abbr} has an outside agent, which cannot play step mode: only our own "
-                    "agents can go on from the reference's steps. Run eval_medcta_e2e"
-                )
+            if reason := self.shuts_out(model):
+                raise InputError(reason)
             if (lacks := getattr(self._agent(model), "lacks", None)) and (reason := lacks(self.mode)):
                 raise InputError(f"{model.abbr} cannot play in mode {self.mode!r}: {reason}")
             if self.mode == "every_with_gt" and not getattr(self._agent(model), "uses_tools", True):
@@ -139,16 +143,7 @@ class MedCTA(ToolUse[MedCTATask, MedCTAEpisode]):
                     f"{model.abbr} uses no tools, so it cannot play step mode; run eval_medcta_e2e"
                 )
         if self._needs_images(models):
-            from medcta.tools.images import check_image
-
-            for task, path in ((t, t.root / file) for t in tasks for file in t.files):
-                with naming(f"{self.path}: task {task.id}: files"):
-                    if not path.is_file():
-                        raise ValueError(
-                            f"{path} is missing. `medcta download medcta` fetches the images; "
-                            "--tool-server replay needs none"
-                        )
-                    check_image(path)
+            check_images(tasks, str(self.path))
 
     @contextlib.asynccontextmanager
     async def session(

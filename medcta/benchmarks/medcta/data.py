@@ -1,6 +1,6 @@
 """Loading the release in any of its forms: a flat folder, the Hugging Face layout, or the parquet file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,19 @@ def load_tasks(path: Path, tool_meta: Path | None = None) -> list[MedCTATask]:
 
 def find_source(path: Path) -> Path:
     return find_file(path, _SOURCES, "`medcta download medcta` fetches the dataset")
+
+
+def check_images(tasks: Iterable[MedCTATask], where: str) -> None:
+    from medcta.tools.images import check_image
+
+    for task, path in ((t, t.root / file) for t in tasks for file in t.files):
+        with naming(f"{where}: task {task.id}: files"):
+            if not path.is_file():
+                raise ValueError(
+                    f"{path} is missing. `medcta download medcta` fetches the images; "
+                    "--tool-server replay needs none"
+                )
+            check_image(path)
 
 
 def _read_tool_meta(path: Path, required: bool) -> dict[str, ToolSpec]:
