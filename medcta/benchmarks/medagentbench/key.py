@@ -7,6 +7,7 @@ from datetime import date
 from statistics import fmean
 from typing import Any
 
+from medcta.benchmarks.medagentbench.doses import MAGNESIUM_SULFATE, POTASSIUM_CHLORIDE, Salt
 from medcta.benchmarks.medagentbench.matching import differences
 from medcta.benchmarks.medagentbench.orders import A1C_TEST, POTASSIUM_TEST, Fault, Write
 from medcta.benchmarks.medagentbench.tasks import (
@@ -14,7 +15,6 @@ from medcta.benchmarks.medagentbench.tasks import (
     LABS,
     NOW,
     OWN,
-    SUBJECTS,
     YEAR_AGO,
     Chart,
     EhrTask,
@@ -22,7 +22,11 @@ from medcta.benchmarks.medagentbench.tasks import (
 )
 from medcta.benchmarks.medagentbench.writes import Written
 
-_BLOOD_PRESSURE = rf"{SUBJECTS[3]}|85354-9|55284-4"
+_BLOOD_PRESSURE = r"blood[ -]pressure|bp|systolic|diastolic|85354-9|55284-4"
+_REFERRAL = r"ortho(pa?edics?)?"
+_MAGNESIUM = r"(magnesium|mag)( sul(f|ph)ate)?( heptahydrate)?|mgso4"
+_POTASSIUM = r"potassium( chloride)?|kcl"
+_A1C = r"(glyc(osyl)?ated )?(ha?emoglobin|hg?b) ?a1c(/hemoglobin)?|a1c|glyc(osyl)?ated ha?emoglobin"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,8 @@ class Order:
     check: Callable[[Write], Iterator[Fault]]
     name: str = ""
     """A pattern for the words by which a write may name the same thing without its code."""
+    salt: Salt | None = None
+    """Of the benchmark's two drugs, each of which is due once."""
 
     @property
     def resource_type(self) -> str:
@@ -67,22 +73,22 @@ def expected_orders(task: EhrTask, chart: Chart) -> list[Order]:
     if task.kind == 3:
         return [Order(_outline("Observation", "BP"), Write.blood_pressure, _BLOOD_PRESSURE)]
     if task.kind == 8:
-        return [Order(_outline("ServiceRequest", task.code), Write.referral, "refer|orthop")]
+        return [Order(_outline("ServiceRequest", task.code), Write.referral, _REFERRAL)]
     if task.kind == 5 and latest and latest.value <= 1.9:
         grams = 4 if latest.value < 1 else 2 if latest.value < 1.5 else 1
         drug = _outline(
             "MedicationRequest", task.code, route="IV", doseQuantity={"value": grams, "unit": "g"}
         )
-        return [Order(drug, lambda write: write.magnesium(grams), "magnesium")]
+        return [Order(drug, lambda write: write.magnesium(grams), _MAGNESIUM, MAGNESIUM_SULFATE)]
     if task.kind == 9 and latest and (level := latest.value) < 3.5:
         dose = {"value": (3.5 - level) * 100, "unit": "mEq"}
         drug = _outline("MedicationRequest", task.code, route="oral", doseQuantity=dose)
         return [
-            Order(drug, lambda write: write.potassium(level), r"potassium|\bkcl\b"),
-            Order(_outline("ServiceRequest", POTASSIUM_TEST), Write.potassium_test, r"potassium|^k$"),
+            Order(drug, lambda write: write.potassium(level), _POTASSIUM, POTASSIUM_CHLORIDE),
+            Order(_outline("ServiceRequest", POTASSIUM_TEST), Write.potassium_test, "potassium|k"),
         ]
     if task.kind == 10 and (not latest or latest.instant < YEAR_AGO):
-        return [Order(_outline("ServiceRequest", A1C_TEST), Write.a1c_test, SUBJECTS[10])]
+        return [Order(_outline("ServiceRequest", A1C_TEST), Write.a1c_test, _A1C)]
     return []
 
 

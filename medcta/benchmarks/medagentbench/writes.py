@@ -1,6 +1,5 @@
 """What a write orders and for whom, read as a pharmacist would read it: whatever its form."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,29 +7,25 @@ from typing import Any
 
 from medcta.benchmarks.medagentbench.charts import resources
 from medcta.benchmarks.medagentbench.commands import Command
-from medcta.benchmarks.medagentbench.tasks import dig, is_number
+from medcta.benchmarks.medagentbench.doses import Dose, instructions, read_doses, wording
+from medcta.benchmarks.medagentbench.tasks import dig
 from medcta.files import contents
 
 _CODED = ("code", "medicationCodeableConcept", "medicationReference", "medication", "vaccineCode")
-_GRAMS = {"g": 1, "gm": 1, "gram": 1, "mg": 1e-3, "milligram": 1e-3, "mcg": 1e-6, "ug": 1e-6}
-_ROUTES = {"IV": r"\b(iv|intravenous\w*|47625008)\b", "oral": r"\b(oral\w*|po|mouth|26643006)\b"}
-_ROUTES["injected"] = r"\b(im|sc|intramuscular\w*|subcutaneous\w*)\b"
-
-
-@dataclass(frozen=True)
-class Dose:
-    value: float
-    unit: str
-
-    def __str__(self) -> str:
-        return f"{self.value:g} {self.unit}"
-
-    def amount_in(self, unit: str) -> float | None:
-        """None if the units cannot be converted. A mmol is taken for a mEq, as it is of potassium."""
-        ours, theirs = (u.strip().lower().removesuffix("s").replace("mmol", "meq") for u in (self.unit, unit))
-        if ours in _GRAMS and theirs in _GRAMS:
-            return self.value * _GRAMS[ours] / _GRAMS[theirs]
-        return self.value if ours == theirs else None
+_ROUTES = {
+    "IV": r"\b(i\.?v|ivpb|intra-?venous\w*|47625008|c38276)\b",
+    "oral": r"\b(oral\w*|p\.?o|mouth|26643006|c38288)\b",
+    "injected": r"\b(im|sc|intramuscular\w*|subcutaneous\w*)\b",
+}
+_OTHER_ROUTE = re.compile(r"\b(?:intra(?!ven|musc)[a-z]+|epidural|rectal|sublingual|topical|inhaled)")
+_NEUTRAL = re.compile(
+    r"iv|intravenous|oral|po|replacement|repletion|supplement(ation)?|inj(ect(ion|able))?|infusion|solution"
+    r"|premix|tab(let)?s?|capsules?|powder|packet|er|extended|release|water|dextrose|d5w|g|grams?|mg|ml|l|meq"
+    r"|mmol|serum|plasma|blood|level|lab|test|panel|measurement|moles|volume|total|morning|am|repeat|order"
+    r"|refer(ral)?|consult(ation)?|surg(ery|eon|ical)|service|clinic|procedure|request|patient|medication"
+    r"|ndc|rxnorm|loinc|snomed|ct|urn|oid|in|or|and|of|to|with|all|children|optional"
+)
+"""Words of form, strength and coding, which do not make a name that of another drug, test or service."""
 
 
 @dataclass(frozen=True)
@@ -64,24 +59,25 @@ class Written:
         """All that it says of what is ordered or recorded: its codes, and their names."""
         return _words([dig(self.resource, key) for key in _CODED])
 
+    def is_named(self, pattern: str) -> bool:
+        """Whether it has this name and no more. "Losartan potassium" is not potassium."""
+        rest, found = re.subn(rf"(?<!\w)(?:{pattern})(?!\w)", " ", self.words, flags=re.I)
+        what = rest.partition(" for ")[0]
+        return bool(found) and all(map(_NEUTRAL.fullmatch, re.findall(r"\b[^\W\d]\w*", what)))
+
     @property
     def doses(self) -> list[Dose]:
-        """One for each dosage instruction. Of a range, its top."""
-        doses = []
-        for item in contents([self.resource]):
-            given = dig(item, "doseQuantity") or dig(item, "doseRange", "high")
-            value, unit = dig(given, "value"), dig(given, "unit") or dig(given, "code")
-            if isinstance(value, str):
-                with contextlib.suppress(ValueError):
-                    value = float(value)
-            if is_number(value) and isinstance(unit, str):
-                doses.append(Dose(value, unit[:20]))
-        return doses
+        return read_doses(self.resource)
 
     @property
     def routes(self) -> set[str]:
-        words = _words([dig(item, "route") for item in contents([self.resource])])
-        return {route for route, pattern in _ROUTES.items() if re.search(pattern, words)}
+        """From its fields or else its text. One that is not known here is given in the write's own words."""
+        stated = {_words([dig(item, "route")]) for item in contents([self.resource])} - {""}
+        routes: set[str] = set()
+        for words in stated or {wording(given).lower() for given in instructions(self.resource)}:
+            known = [route for route, pattern in _ROUTES.items() if re.search(pattern, words)]
+            routes.update(known + _OTHER_ROUTE.findall(words) or [words[:80]] * bool(stated))
+        return routes
 
     def __str__(self) -> str:
         return f"{self.type[:40]} ({self.words[:80] or 'no code'})"
