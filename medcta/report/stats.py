@@ -11,6 +11,7 @@ Z = 1.959963984540054
 """The normal quantile of a 95% interval."""
 ALPHA = 0.05
 _COIN = 0.25  # the variance of a fair one
+_HALVINGS = 40
 ScorePart = tuple[float, float]
 """One task's numerator and positive denominator, summed over its repeats."""
 
@@ -50,19 +51,34 @@ def difference(first: Sequence[ScorePart], second: Sequence[ScorePart]) -> tuple
     """First minus second on the same tasks, and its two-sided p-value.
 
     This is the score test, which is McNemar's for right-or-wrong tasks. The interval holds the differences
-    that the test does not reject.
+    that the test does not reject, which for such tasks is Tango's interval.
     """
     value = (percent(first) - percent(second)) / 100
     tasks = min(_effective_tasks(first), _effective_tasks(second))
     left_out = [a - b for a, b in zip(_left_out(first), _left_out(second), strict=True)]
     # Equal columns must not look certain: two imagined disagreements are added, which fade as real ones come.
     disagreements = sum(a != b for a, b in zip(first, second, strict=True))
-    variance = _variance(left_out) + 2 / (1 + disagreements) / tasks**2
-    p_value = math.erfc(abs(value) / math.sqrt(2 * (variance + value**2 / tasks)))
-    half = Z * math.sqrt(variance / (1 - Z**2 / tasks)) if tasks > Z**2 else math.inf
+    found, imagined = _variance(left_out), 2 / (1 + disagreements) / tasks**2
+    p_value = math.erfc(abs(value) / math.sqrt(2 * (found + imagined + value**2 / tasks)))
     bottom, top = _bounds([*first, *second])
-    low, high = max(value - half, bottom - top), min(value + half, top - bottom)
-    return Estimate(100 * value, 100 * min(low, value), 100 * max(high, value)), p_value
+    span = top - bottom
+    apart = sum(abs(a / m - b / n) for (a, m), (b, n) in zip(first, second, strict=True)) / len(first)
+    gap, split = value / span, min(max(apart, abs(value)) / span + imagined * tasks / span**2, 1)
+    variance = tasks * (found + imagined) / span**2  # of one task
+    # The spread depends on the difference that is tested, so far as the tasks are all-or-nothing.
+    coarse = min((tasks * variance + _COIN) / (tasks * max(split - gap**2, 0) + _COIN), 1)
+
+    def limit(outside: float) -> float:
+        inside = gap
+        for _ in range(_HALVINGS):
+            tested = (inside + outside) / 2
+            change = _split_variance(gap, split, tested) - (split - gap**2)
+            spread = variance + coarse * change + (1 - coarse) * (gap - tested) ** 2
+            rejected = tasks * (gap - tested) ** 2 > Z**2 * spread
+            inside, outside = (inside, tested) if rejected else (tested, outside)
+        return span * outside
+
+    return Estimate(100 * value, 100 * min(limit(-1), value), 100 * max(limit(1), value)), p_value
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -96,6 +112,16 @@ def _variance(left_out: Sequence[float]) -> float:
     count = len(left_out)
     mean = sum(left_out) / count
     return sum((value - mean) ** 2 for value in left_out) * ((count - 1) / count) ** 2
+
+
+def _split_variance(gap: float, split: float, tested: float) -> float:
+    """The likeliest variance of one right-or-wrong task's difference, if the true difference is `tested`.
+
+    `gap` is the difference that was found, and `split` the share of tasks on which the two sides differ.
+    """
+    slope = (2 - gap) * tested - split
+    root = math.sqrt(max(slope**2 + 4 * (split - gap) * tested * (1 - tested), 0))
+    return (root - slope) / 2 + tested * (1 - tested)
 
 
 def _effective_tasks(parts: Collection[ScorePart]) -> float:

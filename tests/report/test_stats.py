@@ -55,6 +55,18 @@ def test_equal_models_rarely_differ(kind):
     assert all((p < stats.ALPHA) == (low > 0 or high < 0) for (_, low, high), p in tests)
 
 
+@each_kind
+@pytest.mark.parametrize(("tasks", "drop"), [(20, 0.95), (TASKS, 0.98), (TASKS, 0.03)])
+def test_a_paired_interval_covers_a_drop_in_one_direction(kind, tasks, drop):
+    draw, covered = random.Random(5), 0
+    for _ in range(1000):
+        after = [kind(draw, 1 - drop) for _ in range(tasks)]
+        (_, low, high), _ = stats.difference([(total, total) for _, total in after], after)
+        covered += low <= 100 * drop <= high
+    print(f"paired coverage, {kind.__name__}, a drop of {drop} on {tasks} tasks: {covered / 10:.1f}")
+    assert 910 <= covered <= 990
+
+
 def test_holm_holds_the_rate_over_all_pairs_of_five_models():
     draw, false = random.Random(3), 0
     for _ in range(1000):
@@ -80,6 +92,8 @@ def test_known_values():
     )  # Wilson
     assert stats.share([(0, 1)] * 20) == pytest.approx((0, 0, 16.11), abs=0.01)
     assert stats.share([(1, 1)] * 20) == pytest.approx((100, 83.89, 100), abs=0.01)
+    # Tango's lower limit for n of n is (n - z^2) / (n + z^2), which is 67.8 before the imagined tasks.
+    assert stats.difference([(1, 1)] * 20, [(0, 1)] * 20)[0] == pytest.approx((100, 67.5, 100), abs=0.1)
     assert stats.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
     assert stats.pass_k([3, 2, 0], 3, 2) == pytest.approx(100 * (1 + 1 / 3) / 3)
     table = [(True, True)] * 20 + [(True, False)] * 5 + [(False, True)] * 10 + [(False, False)] * 15

@@ -4,6 +4,7 @@
 const Z = 1.959963984540054;
 const ALPHA = 0.05;
 const COIN = 0.25;
+const HALVINGS = 40;
 const ROUNDING = 1e-9;
 
 const sums = (parts) => [0, 1].map((side) => sum(parts.map((part) => part[side])));
@@ -43,11 +44,31 @@ function difference(first, second) {
   const [value, others] = [ratio(first) - ratio(second), leftOut(second)];
   const tasks = Math.min(effectiveTasks(first), effectiveTasks(second));
   const disagreements = first.filter((part, index) => String(part) !== String(second[index])).length;
-  const spread = variance(leftOut(first).map((ours, index) => ours - others[index])) + 2 / (1 + disagreements) / tasks ** 2;
-  const half = tasks > Z ** 2 ? Z * Math.sqrt(spread / (1 - Z ** 2 / tasks)) : Infinity;
+  const [found, imagined] = [variance(leftOut(first).map((ours, index) => ours - others[index])), 2 / (1 + disagreements) / tasks ** 2];
+  const p = erfc(Math.abs(value) / Math.sqrt(2 * (found + imagined + value ** 2 / tasks)));
   const [bottom, top] = ends([...first, ...second]);
-  const p = erfc(Math.abs(value) / Math.sqrt(2 * (spread + value ** 2 / tasks)));
-  return { ...estimate(value, Math.max(value - half, bottom - top), Math.min(value + half, top - bottom)), p };
+  const span = top - bottom;
+  const apart = sum(first.map((part, index) => Math.abs(ratio([part]) - ratio([second[index]])))) / first.length;
+  const [gap, split] = [value / span, Math.min(Math.max(apart, Math.abs(value)) / span + (imagined * tasks) / span ** 2, 1)];
+  const ofOne = (tasks * (found + imagined)) / span ** 2;
+  const coarse = Math.min((tasks * ofOne + COIN) / (tasks * Math.max(split - gap ** 2, 0) + COIN), 1);
+  const limit = (outside) => {
+    for (let [inside, step] = [gap, 0]; step < HALVINGS; step++) {
+      const tested = (inside + outside) / 2;
+      const change = splitVariance(gap, split, tested) - (split - gap ** 2);
+      const spread = ofOne + coarse * change + (1 - coarse) * (gap - tested) ** 2;
+      if (tasks * (gap - tested) ** 2 > Z ** 2 * spread) outside = tested;
+      else inside = tested;
+    }
+    return span * outside;
+  };
+  return { ...estimate(value, limit(-1), limit(1)), p };
+}
+
+function splitVariance(gap, split, tested) {
+  const slope = (2 - gap) * tested - split;
+  const root = Math.sqrt(Math.max(slope ** 2 + 4 * (split - gap) * tested * (1 - tested), 0));
+  return (root - slope) / 2 + tested * (1 - tested);
 }
 
 // By the power series of erf, whose terms are all positive. Beyond 5 the result is under 2e-12.
