@@ -11,7 +11,7 @@ from medcta.errors import InputError
 from medcta.files import refuse_workbook
 from medcta.judge.probes import ACCEPTED, Probe
 from medcta.settings import naming
-from medcta.tables import read_table
+from medcta.tables import column_name, read_table
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,11 @@ MAX_BYTES = 64 * 2**20
 MAX_RATERS = 50
 COLUMNS = ("task", "answer", "rating")
 _OPTIONAL = ("dataset", "reference", "rater")
-_WORDS = dict.fromkeys(("yes", "true", "correct"), 1) | dict.fromkeys(
-    ("no", "false", "wrong", "incorrect"), 0
-)
+_WORDS = {
+    **dict.fromkeys(("yes", "y", "true", "right", "correct"), 1),
+    **dict.fromkeys(("no", "n", "false", "wrong", "incorrect"), 0),
+}
+_LIKE_A_RATING = re.compile(r"(?<![a-z])(rating|rater|score|grade|verdict)")
 _NUMBER = re.compile(r"((?:-?\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(%?)", re.I)
 Place = tuple[tuple[str, ...], str]
 References = Mapping[tuple[str, ...], Mapping[str, str]]
@@ -34,10 +36,10 @@ def read_raters(
 ) -> list[tuple[str, Probe]]:
     """Each rated answer once, with its dataset. A file is one rater, unless it has a `rater` column."""
     files = {path.expanduser().resolve(): path.expanduser() for path in paths}.values()
-    short = len({path.stem for path in files}) == len(files)
+    short = len({path.stem.casefold() for path in files}) == len(files)
     rated = []
     for path in files:
-        rows, unrated = read_ratings(path, tasks, scale, path.stem if short else str(path))
+        rows, unrated = read_ratings(path, tasks, scale, path.stem.casefold() if short else str(path))
         rated += rows
         if unrated:
             log.warning("%s: %d rows have no rating, and are left out", path, unrated)
@@ -78,6 +80,13 @@ def read_ratings(
             by_id.setdefault(task.casefold(), []).append((names, task))
     refuse_workbook(path)
     table = read_table(path, [[name] for name in COLUMNS], limit=MAX_BYTES)
+    for header in table.header:
+        if (name := column_name(header)) not in (*COLUMNS, *_OPTIONAL) and _LIKE_A_RATING.search(name):
+            log.warning(
+                "%s: the column %s is not read. Give each rater a file, or rows with a rater column",
+                path,
+                header,
+            )
     rated, unrated = [], 0
     for where, cells in table.rows:
         with naming(f"{path}, {where}"):

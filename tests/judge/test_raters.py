@@ -52,6 +52,14 @@ def test_files_of_one_name_are_two_raters_and_a_change_of_mind_is_no_rating(chec
     assert (done.status, row(done.out, "your ratings")[-1]) == (1, "INCOMPLETE")
 
 
+def test_a_rater_is_one_person_in_any_case_and_an_unread_column_is_named(check):
+    own = save("Alice.csv", [(0, "good a", "Y", "N"), (1, "bad b", "n", "Y")], "rating_2")
+    shared = save("more.csv", [(2, "good c", "Right", "Alice")], "rater")
+    done = check("sample", own, shared, "--probes=none", j=YES_TO_GOOD)
+    assert row(done.out, "j and alice")[:2] == ["3", "100.00"] and "majority" not in done.out
+    assert done.err.count("is not read") == 1 and "Alice.csv: the column rating_2 is not read" in done.err
+
+
 def test_a_sampled_sheet_has_its_images_and_can_be_rated(medcta, serve, check):
     model = serve(lambda _: "Final Answer: <script>good</script>")
     flags = ["--model=openai/m", f"--base-url={model.url}", "--model=baseline/reference"]
