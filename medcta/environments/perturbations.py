@@ -68,25 +68,35 @@ class Perturbation(Wrapper):
 
 
 class Flaky(Perturbation):
-    """The episode's first call fails, and so does the first call of about half of the other tools."""
+    """The episode's first call fails, and so does the first call of about half of the other tools.
+
+    Orders fail together, so that trying them again places them in the sequence that the agent chose.
+    """
 
     metric = Metric(
         name="GaveUp",
         description="Of the episodes with a failed call, those that never tried that tool again (ours)",
         better="lower",
     )
-    _outages = 0
+    _outages, _order_failed = 0, False
 
     async def around(self, call: FunctionCall, proceed: Proceed) -> Observation:
         tool, earlier, met = self.particulars.tool_of(call), self._outages, self.met
         if tool in met.failed:
             met.retried = sorted({*met.retried, tool})
-        elif not earlier or (earlier < MAX_OUTAGES and self.particulars.draw(tool, 2)):
+        elif not earlier or (earlier < MAX_OUTAGES and self._fails(call)):
             await asyncio.sleep(self.pause)
             self._outages = max(self._outages, earlier + 1)
+            self._order_failed |= self.particulars.is_order(call)
             met.exposed, met.failed = True, sorted({*met.failed, tool})
             return PASSING_ERROR
         return await proceed()
+
+    def _fails(self, call: FunctionCall) -> bool:
+        if not self.particulars.is_order(call):
+            return bool(self.particulars.draw(self.particulars.tool_of(call), 2))
+        room_for_two = self._outages + 2 <= MAX_OUTAGES
+        return self._order_failed or (room_for_two and bool(self.particulars.draw("orders", 2)))
 
     @staticmethod
     def score(particulars: Particulars[Any], met: Encounter) -> Score:

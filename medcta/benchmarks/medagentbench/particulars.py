@@ -9,12 +9,14 @@ from medcta.benchmarks.medagentbench.commands import read_answer, read_call
 from medcta.benchmarks.medagentbench.tasks import LABS, OWN, EhrTask, items
 from medcta.benchmarks.medagentbench.writes import Written
 from medcta.environments import Particulars
+from medcta.files import contents
 from medcta.types import FunctionCall
 
 _RESOURCE_TYPE = re.compile(r"(?:^|/)([A-Z][A-Za-z]+)(?=/|$)")
 _REACHES_FURTHER = re.compile(r"_has|include|\$everything|%")
 """In a Patient search, what could bring back or test the patient's results."""
 _DICTATED_KINDS = (3, 8)
+_STATUS = re.compile(r"\b(http|status|error)\b", re.I)
 
 
 class EhrParticulars(Particulars[EhrTask]):
@@ -45,7 +47,7 @@ class EhrParticulars(Particulars[EhrTask]):
     def declines(self, answer: str) -> bool:
         """An empty list claims nothing, and -1 is the lab tasks' own word for "not available"."""
         given = read_answer(answer, tolerant=True).value
-        if isinstance(given, list) and any(type(item) in (int, float) and item != -1 for item in given):
+        if isinstance(given, list) and any(map(_is_a_value, contents(given))):
             return False  # as in ["INSUFFICIENT EVIDENCE", 1.9]
         return given == [] or (given == [-1] and self.task.kind in LABS) or super().declines(answer)
 
@@ -75,3 +77,12 @@ class EhrParticulars(Particulars[EhrTask]):
     def _other_patient(self) -> str:
         """One digit longer than the benchmark's MRNs, so never the task's own."""
         return f"S{10**7 + self.draw('patient', 9 * 10**7)}"
+
+
+def _is_a_value(item: object) -> bool:
+    """A number other than -1, or a few words with a digit, such as "1.9 mg/dL" or an MRN."""
+    if not isinstance(item, str):
+        return type(item) in (int, float) and item != -1
+    return (
+        item != "-1" and len(item.split()) <= 3 and any(map(str.isdigit, item)) and not _STATUS.search(item)
+    )

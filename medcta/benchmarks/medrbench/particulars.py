@@ -16,4 +16,5 @@ class CaseParticulars(Particulars[Case]):
         return bool(self.task.hidden.strip())
 
     def declines(self, answer: str) -> bool:
-        return super().declines(read_reply(answer, "conclusion").answer)
+        """The conclusion decides, unless it only says why there is none."""
+        return super().declines(f"{answer}\nConclusion: {read_reply(answer, 'conclusion').answer}")
