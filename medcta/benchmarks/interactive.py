@@ -31,6 +31,7 @@ T = TypeVar("T", bound=Task)
 E = TypeVar("E", bound=InteractiveEpisode)
 _ENCOUNTER = "perturbation"
 """The key of an episode's `wrapped` that holds its `Encounter`."""
+_PASSED_OVER = "the model names an agent of its own, so the dataset's outside agent does not play for it"
 _PARALLEL_SECONDS = 0.2
 """An outside agent's calls that arrive within this time count as made together."""
 
@@ -187,6 +188,8 @@ class Interactive(Benchmark[T, E]):
                     check()
                 if agent is not None and not isinstance(agent, OutsideAgent):
                     self._check_agent(agent, model)
+            if model.is_live and model.agent and isinstance(self.agent, OutsideAgent):
+                log.warning("%s on %s: %s", model.abbr, self.abbr, _PASSED_OVER)
 
     def requests(self, task: T, model: ModelSpec) -> tuple[int, int]:
         agent = self.agent_of(model)

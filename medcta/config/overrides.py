@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from medcta.agents.outside.choice import outside_agent
 from medcta.errors import InputError
 from medcta.files import MAX_DEPTH, contents
 from medcta.llms.spec import PROVIDERS, ModelSpec, parse_model
@@ -97,6 +98,8 @@ def _as_dict(entry: Mapping[str, Any], name: str) -> Any:
         raise ValueError(
             "--set: this model names no agent, so set dataset.agent.KEY, or model.agent=NAME first"
         )
+    if name == "agent" and (isinstance(given, str) or callable(given)) and outside_agent(given):
+        return {"function": given}
     if name == "agent" and isinstance(given, str | type):
         return {"type": given}
     return {} if given is None else given

@@ -18,6 +18,7 @@ Json = dict[str, Any]
 _DECIDED_BY_THE_RUN = frozenset(
     {"temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs"}
     | {"max_tokens", "max_completion_tokens", "max_output_tokens", "reasoning", "reasoning_effort"}
+    | {"top_k", "min_p", "repetition_penalty", "chat_template_kwargs", "thinking", "verbosity"}
 )
 _ROLES: dict[str, Any] = {role: role for role in ("system", "user", "assistant", "tool")} | {
     "developer": "system"
@@ -61,6 +62,7 @@ def read_request(
     if not request.messages:
         raise ValueError("there are no messages")
     ignored = frozenset(name for name in _DECIDED_BY_THE_RUN if body.get(name) is not None)
+    ignored |= {"parallel_tool_calls"} if body.get("parallel_tool_calls") is False else set()
     return Asked(request, tuple(string(stop) for stop in listed(body.get("stop")) if stop), ignored)
 
 

@@ -29,7 +29,7 @@ _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".ts", ".sh", ".rb", ".r", ".jl", ".pl
 _CANNOT_RUN = (126, 127)  # the shell's statuses for a command that is not executable, or not found
 _CANNOT_LOAD = re.compile(  # Python says so on its last line, and Node above a stack
     r"(^(ModuleNotFound|Import|Syntax|Indentation)Error: |: No module named |: can't open file ).*\s*\Z"
-    r"|Cannot find (module|package) '",
+    r"|Cannot find (module|package) '|^\S*sh: (line )?\d+: (cd: |.*not found$)|\Ausage: ",
     re.MULTILINE,
 )
 _TOLD_TO_STOP = {128 + number: number.name for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)}
@@ -88,13 +88,21 @@ class Program(OutsideAgent):
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="medcta-")))
                 variables["MEDCTA_IMAGES"] = os.pathsep.join(_save_images(session, folder))
             status, output = await _run(self, variables, session)
-        if status == 0:
+        if status == 0 and output.strip():  # with none, a pipe may have hidden a failure to start
             return output
         last = excerpt(session.log.strip().rpartition("\n")[2], 300)
         if not (session.calls or session.actions) and (
             status in _CANNOT_RUN or _CANNOT_LOAD.search(session.log)
         ):
             raise InputError(f"the agent cannot start: `{scrub(self.command)}` ended with: {last}")
+        withheld = sorted(set(re.findall(r"\w+", last)) & os.environ.keys() - variables.keys())
+        if withheld and not (session.calls or session.actions):
+            raise InputError(
+                f"the agent cannot start: it ended with: {last}. A program is given no keys, unless you "
+                f"list them, as in --set dataset.agent.keep_env={withheld[0]}"
+            )
+        if status == 0:
+            return output
         if status in _TOLD_TO_STOP:  # as at a Slurm job's time limit
             raise Unscored(f"the agent's program was stopped by {_TOLD_TO_STOP[status]}")
         if status == 128 + signal.SIGKILL:

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -46,8 +47,12 @@ class _Server:
         key, _, path = request.raw_path.removeprefix("/").partition("/")
         if (conversation := self.episodes.get(key)) is None:
             return _error(404, "There is no episode at this URL. It may have ended.")
+        came = time.monotonic()
         try:
-            return await _route(request, path, conversation)
+            response = await _route(request, path, conversation)
+            if not request.transport or request.transport.is_closing():
+                conversation.session.hung_up(came)
+            return response
         except EpisodeOver as error:
             return _error(410, str(error))
         except web.HTTPRequestEntityTooLarge:
@@ -121,6 +126,8 @@ async def _tools(request: web.Request, session: Session) -> web.Response:
         except EpisodeOver as error:
             raise web.HTTPGone(text=str(error)) from error
 
+    if b'"notifications/cancelled"' in await request.read():
+        session.hung_up()
     return await answer_mcp(request, session.tools, call)
 
 

@@ -3,11 +3,13 @@
 import asyncio
 import json
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from medcta.environments import Environment
+from medcta.errors import Unscored
 from medcta.settings import scrub
 from medcta.types import Function, FunctionCall, Image, Observation, Reply, Request
 
@@ -15,6 +17,12 @@ T = TypeVar("T")
 
 MAX_ANSWER = 1_000_000
 MAX_LOG = 20_000
+_KEPT_WAITING = 1.0
+"""Seconds. A call that the agent drops sooner was not dropped for being slow."""
+_GAVE_UP = (
+    "the agent stopped waiting for a slow reply of the model or a tool. The reply is stored for the next "
+    "try; if this recurs, raise the timeouts of the agent's clients"
+)
 ALIAS = "http://episode.localhost"
 """Stands for an episode's URL in all that a model or an environment sees. The real URL is a secret, and is
 new each time an episode is played, so a request that held it would never match a stored one."""
@@ -67,7 +75,8 @@ class Session:
         self._over = asyncio.Event()
         self._failure: Failure | None = None
         self._fault: BaseException | None = None
-        self._pending: set[asyncio.Task[Any]] = set()
+        self._pending: dict[asyncio.Task[Any], float] = {}
+        """The calls that are being served, and when each came."""
         self._seconds_left = limits.seconds
         self._timer: asyncio.TimerHandle | None = None
 
@@ -130,6 +139,16 @@ class Session:
             self._failure = Failure(reason)
             self._over.set()
 
+    def hung_up(self, since: float | None = None) -> None:
+        """The agent has stopped waiting for a call that came at `since`, or else for those under way.
+
+        If we kept it waiting, the fault is that of the model or the tool, and the episode is left unscored.
+        """
+        waited = time.monotonic() - (since or min(self._pending.values(), default=time.monotonic()))
+        if waited >= _KEPT_WAITING and not (self._fault or self._failure):
+            self._fault = Unscored(_GAVE_UP)
+            self._over.set()
+
     async def supervise(self, work: Coroutine[Any, Any, str]) -> str:
         """The answer that `work` returns.
 
@@ -140,6 +159,7 @@ class Session:
         self._set_clock()
         try:
             await self._over.wait()
+            self.hung_up()
             worker.cancel()
             await asyncio.wait([worker, *self._pending])  # calls under way are paid for, so store them
         finally:
@@ -167,7 +187,7 @@ class Session:
         """Do the work in a task of its own, so that it is finished even if the agent hangs up."""
         if not self._over.is_set():
             task = asyncio.ensure_future(start())
-            self._pending.add(task)
+            self._pending[task] = time.monotonic()
             task.add_done_callback(self._served)
             self._set_clock()
             await asyncio.wait([task])
@@ -178,7 +198,7 @@ class Session:
         )
 
     def _served(self, task: asyncio.Task[Any]) -> None:
-        self._pending.discard(task)
+        del self._pending[task]
         if not task.cancelled() and (error := task.exception()):
             self._fault = self._fault or error
             self._over.set()

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from medcta.agents.moves import calls_of, load_object, unquoted
 from medcta.benchmarks.medagentbench.functions import FINISH, FOLLOW, NATIVE_NAME
+from medcta.benchmarks.medagentbench.tasks import dig, items
 from medcta.files import too_deep
 from medcta.types import FunctionCall, Reply
 
@@ -105,6 +106,8 @@ def read_call(call: FunctionCall, base: str) -> Command:
         verb, (path, _, query) = str(given.get("method")).upper(), str(given.get("path")).partition("?")
         if verb == "POST" and path.endswith("_search"):  # a search, with its parameters in the body
             verb, path, query = "GET", path.removesuffix("_search"), "&".join(filter(None, (query, body)))
+        elif verb == "POST" and _only_reads(body):
+            verb = "BATCH"
         url = base + path.strip("/") + (f"?{query}" if query and verb == "GET" else "")
     if verb == "GET":
         return Command("GET", f"GET {url}", url)
@@ -113,6 +116,12 @@ def read_call(call: FunctionCall, base: str) -> Command:
     if call.name in (SERVICE, FINISH.name):
         return Command("invalid", f"{verb} {url}".strip())
     return _read_function(call.model_copy(update={"arguments": unquoted(call.arguments)}), base, True)
+
+
+def _only_reads(body: str) -> bool:
+    """Whether this is a FHIR batch of GET requests, which is no write."""
+    entries = items(load_object(body), "entry")
+    return bool(entries) and all(dig(entry, "request", "method") == "GET" for entry in entries)
 
 
 def _find_command(text: str) -> Command | None:

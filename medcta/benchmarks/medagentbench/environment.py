@@ -97,7 +97,7 @@ class EhrEnvironment:
                 return 400, _problem("invalid", "The body is not a JSON object. Nothing was recorded.")
             return 201, json.dumps(resource | {"id": "recorded"})
         if command.verb != "GET":
-            return 405, _problem("not-supported", "Read with GET, and place an order with POST.")
+            return 405, _problem("not-supported", "Read with one GET at a time, and order with POST.")
         outcome = await self.read_for_api(command.url)
         text = outcome.text.replace(self.base.rstrip("/"), base.rstrip("/"))
         if outcome.ok:

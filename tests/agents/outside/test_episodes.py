@@ -1,6 +1,7 @@
 """How an outside agent is started, limited and ended."""
 
 import asyncio
+import contextlib
 import json
 import shlex
 import sys
@@ -24,10 +25,10 @@ from tests.support.toy_episode import ScriptedPlayer, Toy, play, processes_with
 PYTHON = f"{shlex.quote(sys.executable)} -S"
 
 
-def ask(task, key=None):
+def ask(task, key=None, timeout=None):
     body = {"messages": [{"role": "user", "content": task.text}]}
     headers = {"Authorization": f"Bearer {key or task.api_key}"}
-    return requests.post(f"{task.base_url}/chat/completions", json=body, headers=headers)
+    return requests.post(f"{task.base_url}/chat/completions", json=body, headers=headers, timeout=timeout)
 
 
 def test_each_form_of_the_agent_key():
@@ -140,10 +141,15 @@ def test_check_finds_an_agent_that_cannot_start(entry, said):
     [
         ("no-such-program", False, "cannot start.*not found"),
         (f"{PYTHON} -c 'import no_such_framework'", False, "cannot start.*no_such_framework"),
+        ("no-such-program | tail -n 1", False, "cannot start.*not found"),
+        ("cd nowhere && true", False, "cannot start.*cd"),
+        (f"{PYTHON} -m json.tool --no-such-flag", False, "cannot start.*no-such-flag"),
+        (f"{PYTHON} -c 'import os; os.environ[\"MY_API_KEY\"]'", False, "keep_env=MY_API_KEY"),
         ("echo 4.1", True, "the budget cannot be kept"),
     ],
 )
-def test_some_faults_stop_all_later_episodes(command, budgeted, said):
+def test_some_faults_stop_all_later_episodes(command, budgeted, said, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "a-long-secret")
     agent = Program(command=f"echo >> starts; {command}")
 
     async def twice():
@@ -218,6 +224,22 @@ def test_waiting_for_the_model_is_not_the_agents_time():
         play(dict(function=lambda task: ask(task).status_code, timeout=1), player=ScriptedPlayer(slow)).answer
         == "200"
     )
+
+
+@pytest.mark.parametrize("lingers", [0, 1])
+def test_an_agent_whose_client_gives_up_on_a_slow_model_is_not_at_fault(lingers):
+    async def slow(request):
+        await asyncio.sleep(1.8)
+        return "4.1"
+
+    def impatient(task):
+        with contextlib.suppress(requests.Timeout):
+            ask(task, timeout=1.2)
+        time.sleep(lingers)
+        return "a guess"
+
+    with pytest.raises(Unscored, match="stopped waiting"):
+        play(impatient, player=ScriptedPlayer(slow))
 
 
 def test_a_functions_crash_and_timeout():

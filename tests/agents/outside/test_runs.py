@@ -162,6 +162,26 @@ def test_the_program_in_the_docs_can_be_mended_until_it_has_played(medcta, serve
     assert "KeyError: 'lost'" in medcta("show", "outputs/default", "--task=*").out
 
 
+def test_set_reaches_a_functions_limits_and_a_batch_of_reads_is_no_write(medcta, serve):
+    Path("my_function.py").write_text(
+        "import requests\n"
+        "def solve(task):\n"
+        "    entry = {'request': {'method': 'GET', 'url': 'Patient'}}\n"
+        "    requests.post(task.fhir_url, json={'resourceType': 'Bundle', 'entry': [entry]})\n"
+        "    return []\n"
+    )
+    models = [endpoint("m", url := serve(lambda _: "FINISH([])").url), endpoint("own", url, agent="react")]
+    flags = (
+        "--agent=my_function:solve",
+        "--set=dataset.agent.max_turn=7",
+        f"--set=models={json.dumps(models)}",
+    )
+    done = medcta("run", write_config(limit=1), *flags)
+    assert "own on medagentbench: the model names an agent of its own" in done.err
+    assert "up to 7 model calls" in summary()["m"][NAME, "labels"]
+    assert result("m", NAME)["metrics"]["MalformedWrite"] == 0
+
+
 def test_an_unmetered_function_is_labelled_and_refused_under_a_budget(medcta, serve):
     Path("idle_agent.py").write_text("def solve(task):\n    return []\n")
     priced = endpoint("m", serve(None).url, price=dict(input=1, output=1))
