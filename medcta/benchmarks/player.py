@@ -10,6 +10,7 @@ from medcta.errors import Unscored
 from medcta.files import digest
 from medcta.judge import Judge
 from medcta.llms.client import Endpoints
+from medcta.llms.cutting import Cut
 from medcta.llms.spec import ModelSpec
 from medcta.store.exchanges import Exchange, exchange, request_key
 from medcta.store.ledger import SCRIPT, Key, Ledger
@@ -75,7 +76,11 @@ class Player:
         key = self._next(f"{role}:{request_key(request)}")
 
         async def ask() -> Exchange:
-            asked = await exchange(llm, request)
+            try:
+                asked = await exchange(llm, request)
+            except Cut as cut:
+                self._ledger.add_reply(Exchange(request, cut.reply), role, key, self._key, usable=False)
+                raise
             if fault and (reason := fault(asked.reply)):
                 self._ledger.add_reply(asked, role, key, self._key, usable=False)
                 raise Unscored(reason)

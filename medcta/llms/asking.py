@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from medcta.errors import Stopped, Unscored
+from medcta.errors import Stopped
 from medcta.files import storable
-from medcta.llms.cutting import CutDetector, counted_too_few
+from medcta.llms.cutting import Cut, CutDetector, counted_too_few
 from medcta.llms.forms import calls_in_text
 from medcta.llms.pacing import Caller
 from medcta.llms.provider import Provider, RemoteProvider
@@ -88,8 +88,8 @@ class Client:
             "stop": self._provider.stop if self._provider else (),
             "troubles": reply.troubles or self._troubles(request, reply),
         }
-        await self._refuse_if_cut(request, reply)
-        return reply.model_copy(update=changes)
+        await self._refuse_if_cut(request, reply := reply.model_copy(update=changes))
+        return reply
 
     def _troubles(self, request: Request, reply: Reply) -> tuple[str, ...]:
         asked = self._provider.path if self._provider else reply.served
@@ -117,7 +117,7 @@ class Client:
                 "(Ollama: OLLAMA_CONTEXT_LENGTH=32768 on the server, or num_ctx in the Modelfile)"
             )
             self._warn("cut", f"{problem}. Such episodes are left unscored. {_IF_MISCOUNTED}")
-            raise Unscored(problem)
+            raise Cut(f"{self.caller.name}: {problem}", reply)
 
     def _warn_early(self, reply: Reply) -> None:
         """Say what looks wrong while stopping the run is still cheap."""

@@ -8,6 +8,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Sequence
 
+from medcta.errors import Unscored
 from medcta.types import Message, Reply, Request
 
 # Tokenisers give about four characters a token, and none that we know of gives twelve on prose.
@@ -17,6 +18,14 @@ _PIECE = re.compile(r"[^\W\d_]+|\d+|[^\w\s]+")
 _SHORT = 4000
 """Characters that fit any usual context. A count that falls below this size has another cause."""
 _REMEMBERED = 8192
+
+
+class Cut(Unscored):
+    """The server cut the prompt. Its reply is of no use, but has been paid for."""
+
+    def __init__(self, message: str, reply: Reply) -> None:
+        super().__init__(message)
+        self.reply = reply
 
 
 def counted_too_few(request: Request, reply: Reply) -> bool:

@@ -36,6 +36,8 @@ _ERRORS: tuple[tuple[Container[int], str, Any], ...] = (
         r"|output that does not match the expected",
         "malformed",
     ),
+    # A firewall's page, or a suspended account, may use the words of the next row.
+    ((403,), r"\A\s*<|\b(account|organi[sz]ation)\b.{0,40}(flagged|suspended|banned|disabled)", Stopped),
     # OpenRouter's moderation and guardrails (openrouter.ai/docs/api/reference/errors-and-debugging).
     ((403,), rf"flagged|moderation|request blocked:|SAFETY_CHECK_TYPE|{_POLICY}", "refusal"),
     ((401, 402, 403, 404, 405, *range(300, 400)), "", Stopped),

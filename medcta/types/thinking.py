@@ -29,6 +29,7 @@ _HEADINGS = (
     ("Here is my thought process:", "Here is my response:"),  # Granite 3.2
     ("Here's my thought process:", "Here's my response:"),
     ("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),  # Apriel
+    ("analysis", "assistantfinal"),  # gpt-oss, when the server drops its special tokens
     ("<reasoning>", "</reasoning>"),  # gpt-oss on Bedrock
     ("<|content_thinking|>", "<|end_message|>"),  # Inkling
     ("thought\n", "<channel|>"),  # Gemma 4, when the server drops the opening token

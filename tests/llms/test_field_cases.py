@@ -51,6 +51,8 @@ async def two_turns(llm):
         (403, '{"metadata": {"flagged_input": "context length"}}', "refusal"),
         (400, "This model's maximum prompt length is 131072", "context_overflow"),
         (403, "Key limit exceeded", Stopped),
+        (403, "<html>Blocked, in violation of your internet usage policy</html>", Stopped),
+        (403, '{"error": {"message": "Your account has been flagged"}}', Stopped),
         (402, "Insufficient credits", Stopped),
         (400, "smol does not support tools", Stopped),
         (400, '"auto" tool choice requires --enable-auto-tool-choice', Stopped),
@@ -324,7 +326,7 @@ def test_a_count_that_falls_or_stalls_while_the_conversation_grows_is_a_cut(coun
 
     left = iter(counts)
     outcome, _ = ask(lambda _: completion("GET", usage=(next(left), 5)), conversation)
-    assert ("Raise the context length" in str(outcome)) == cut == (type(outcome) is Unscored)
+    assert ("Raise the context length" in str(outcome)) == cut == isinstance(outcome, Unscored)
 
 
 LONG = Message("user", "Some words. " * 1100)

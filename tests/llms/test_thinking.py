@@ -64,6 +64,11 @@ def test_ordinary_text_is_left_alone(text):
     assert (Reply(content=text).thinking, Reply(content=text).text) == ("", text)
 
 
+@pytest.mark.parametrize("start", ["analysisthe user", 'analysis"Peter"', "analysis We"])
+def test_a_bare_analysis_that_is_cut_off_is_all_thinking(start):
+    assert Reply(content=f"{start} wants FINISH([1])", finish="length").text == ""
+
+
 @pytest.mark.parametrize(
     ("content", "thinking", "text"),
     [
