@@ -109,7 +109,7 @@ def _prepare(options: Options) -> _Job | Run:
     reused, flags = _find(options, source)
     if reused and options.mode == "viz":
         with reused.held():
-            return _report(reused)
+            return _report(reused, warn=True)
     if reused and flags.models and options.mode != "eval" and not options.dry_run:
         with reused.held():
             forget_silent(reused, flags.models)
@@ -175,7 +175,7 @@ def _working_on(run: RunFolder, job: _Job, command: str) -> Iterator[None]:
     with run.held():
         earlier_judges = run.manifest.config.get("judge")
         claim(job.plan, run, infer=job.infer)
-        remember(job.plan, run.manifest, infer=job.infer)
+        remember(job.plan, run, infer=job.infer)
         run.manifest.commands.append(command)
         stamp = f"{time.strftime('%Y%m%d_%H%M%S')}_{len(run.manifest.commands)}"
         with logging_to_file(run.path / "logs" / f"{stamp}.log"):
@@ -197,8 +197,8 @@ def _judges_are_silent(plan: Plan, run: RunFolder) -> bool:
     return not any(name.rpartition("-")[0] in named for name in run.cache_names())
 
 
-def _report(run: RunFolder) -> Run:
-    scored = run.load()
+def _report(run: RunFolder, *, warn: bool = False) -> Run:
+    scored = run.load(warn=warn)
     scores = (s for result in scored.results for episode in result.episodes for s in episode.scores.values())
     return Run(run.path, all(score.scored for score in scores), write_reports(scored, run))
 

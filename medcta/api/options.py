@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -21,13 +21,15 @@ from medcta.settings import Settings, hide_secrets, listed, naming, refuse_unkno
 log = logging.getLogger(__name__)
 
 _Several = BeforeValidator(listed)
-_Path = Annotated[str | None, BeforeValidator(lambda given: None if given is None else os.fspath(given))]
+_Path = Annotated[
+    str | None, BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given)
+]
 _TOP_LEVEL = ("work_dir", "repeats", "budget", "perturb", "judge_baselines")
 _SLURM_KEYS = ("partition", "quotatype", "qos", "retry")
 
 
 def task_ids(given: Any) -> list[str]:
-    named = given if isinstance(given, str | int) or given is None else list(given)  # such as a pandas column
+    named = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else given
     return [part.strip() for item in listed(named) for part in str(item).split(",") if part.strip()]
 
 

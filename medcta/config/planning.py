@@ -65,6 +65,8 @@ def load_plan(
     repeats = config.repeats
     if run and "repeats" not in flags.top_level:
         repeats = max(repeats if plays else 1, run.manifest.config.get("repeats", 1))
+    if run and plays and replace(flags.selection, limit=None):
+        _check_even(run, named, repeats)
     if flags.episodes_from:
         pairs = _recorded_pairs(
             Path(flags.episodes_from).expanduser(), [d for d in named if not d.perturbation]
@@ -168,6 +170,16 @@ def _with_tasks(
     else:
         tasks = dataset.among({*(listed or (task.id for task in dataset.tasks)), *(held or ())})
     return replace(dataset, tasks=tasks)
+
+
+def _check_even(run: RunFolder, datasets: Sequence[Dataset], repeats: int) -> None:
+    """A score pools episodes, so tasks that were repeated more often would weigh more than the others."""
+    for dataset in datasets if repeats > run.manifest.config.get("repeats", 1) else ():
+        if set(dataset.held_ids(run.manifest) or ()) - {task.id for task in dataset.tasks}:
+            raise InputError(
+                f"--repeats: repeating only some tasks of {dataset.name} would skew this run's scores. "
+                "Repeat all of them, or give these flags to a new run of its config"
+            )
 
 
 def _nothing_chosen(flags: Flags) -> str:

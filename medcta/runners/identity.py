@@ -1,11 +1,13 @@
 """Holding a command to the settings, prompts and code that made a run's stored replies."""
 
+import contextlib
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
+from medcta.agents.choice import build_agent
 from medcta.errors import InputError
 from medcta.files import digest
 from medcta.llms.spec import ModelSpec
@@ -14,6 +16,7 @@ from medcta.runners.plan import Dataset, Plan
 from medcta.settings import Plugin
 from medcta.settings.describing import class_of, fields_of
 from medcta.settings.recorded import has_default
+from medcta.settings.saving import with_imports
 from medcta.settings.secrets import SECRET_NAME
 from medcta.settings.sources import sources
 from medcta.store.run import RunFolder
@@ -31,7 +34,7 @@ def claim(plan: Plan, run: RunFolder, *, infer: bool) -> None:
         _claim_model(model, run)
     for dataset in plan.datasets:
         _claim_dataset(dataset, run, plays=any(pair.dataset is dataset for pair in playing))
-    for model in plan.models if not infer else ():
+    for model in {pair.model.abbr: pair.model for pair in plan.pairs}.values() if not infer else ():
         _check_agent(f"model {model.abbr}", model.agent, run, plays=False)
 
 
@@ -124,9 +127,12 @@ def _children(settings: Any) -> Collection[tuple[str, Any]]:
 
 
 def _check_agent(name: str, agent: Any, run: RunFolder, *, plays: bool) -> None:
+    kind, _, abbr = name.partition(" ")
+    if not plays and f"agent of {name}" in run.manifest.sources and not sources(agent):
+        with contextlib.suppress(Exception):  # scoring goes on even where the agent's module is gone
+            agent = build_agent(with_imports((run.manifest.entry(f"{kind}s", abbr) or {})["agent"]))
     if not (changed := _changed(f"agent of {name}", agent, run, record=plays)):
         return
-    kind, _, abbr = name.partition(" ")
     own = (pair for pair in run.manifest.pairs if pair[kind == "dataset"] == abbr)
     ledgers = (run.predictions(*pair) for pair in own)
     if not any(ledger.episodes or ledger.usage for ledger in ledgers):  # it is mended after failing to start

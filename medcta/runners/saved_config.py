@@ -9,15 +9,18 @@ from medcta.benchmarks import Benchmark
 from medcta.catalogue import dataset_flags
 from medcta.llms.scripted import Recorded
 from medcta.runners.plan import Plan
+from medcta.settings import listed
 from medcta.settings.saving import as_entry
 from medcta.settings.sources import import_folders
 from medcta.store.manifest import Manifest
+from medcta.store.run import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def remember(plan: Plan, manifest: Manifest, *, infer: bool) -> None:
+def remember(plan: Plan, run: RunFolder, *, infer: bool) -> None:
     """A run only grows. What a command does not name stays as it was."""
+    manifest = run.manifest
     config, playing = manifest.config, [pair for pair in plan.pairs if infer and not pair.held]
     for model in {pair.model.abbr: pair.model for pair in playing}.values():
         if not isinstance(model.provider, Recorded):
@@ -30,6 +33,8 @@ def remember(plan: Plan, manifest: Manifest, *, infer: bool) -> None:
         if stored and not any(pair.dataset is dataset for pair in playing):
             entry = {key: value for key, value in entry.items() if key not in benchmark.play_only}
             entry |= {key: value for key, value in stored.items() if key in benchmark.play_only}
+        if stored:
+            entry = _widened(entry, stored) | _helpers_that_played(plan, run, benchmark, entry, stored)
         _put(manifest, "datasets", entry)
     manifest.pairs = list(dict.fromkeys([*manifest.pairs, *(pair.names for pair in playing)]))
     if plan.judges:
@@ -67,6 +72,30 @@ def config_text(plan: Plan, manifest: Manifest) -> str:
         f"{key} = {pprint.pformat(value, width=110, sort_dicts=False)}\n" for key, value in config.items()
     )
     return "".join([*notes, *lines])
+
+
+def _widened(entry: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """A flag that narrows one command, such as --only-metrics, takes nothing away from the run."""
+    for key in {flag.key for flag in dataset_flags() if not flag.remembered} & entry.keys():
+        both = [*listed(stored.get(key)), *listed(entry[key])]
+        entry[key] = list(dict.fromkeys(both)) if stored.get(key) and entry[key] else []
+    return entry
+
+
+def _helpers_that_played(
+    plan: Plan, run: RunFolder, benchmark: Benchmark[Any, Any], entry: dict[str, Any], stored: dict[str, Any]
+) -> dict[str, Any]:
+    """A helper is by default the first judge. It stays the same model when another judge takes over."""
+    roles = [role for role in benchmark.helpers.values() if role in type(benchmark).model_fields]
+    unnamed = [role for role in roles if not entry.get(role)]
+    former = next(iter(run.manifest.config.get("judge", ())), None)
+    replaced = former and plan.judges and plan.judges[0].abbr != former["abbr"]
+    kept = {role: stored.get(role) or (former if replaced else None) for role in unnamed}
+    if not any(kept.values()):
+        return {}
+    ledgers = (run.predictions(*pair) for pair in run.manifest.pairs if pair[1] == benchmark.abbr)
+    answered = {role for ledger in ledgers for role in ledger.answered}
+    return {role: model for role, model in kept.items() if model and role in answered}
 
 
 def _entry(manifest: Manifest, name: str, settings: Any) -> dict[str, Any]:

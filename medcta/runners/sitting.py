@@ -255,8 +255,12 @@ class Sitting:
     def _record(self) -> None:
         manifest, folder, plan = self.folder.manifest, self.folder, self.plan
         if self.evaluate:
-            ours = {pair: ledger.episodes for pair, ledger in self.ledgers.items() if not pair.added}
-            if left_out := sum(len(stored.keys() - dict(pair.episodes())) for pair, stored in ours.items()):
+            left_out = 0
+            for pair in (pair for pair in self.ledgers if not pair.added):
+                held = set(manifest.tasks[pair.dataset.name])
+                unscored = self.ledgers[pair].episodes.keys() - dict(pair.episodes())
+                left_out += sum(task in held for task, _ in unscored)
+            if left_out:
                 log.warning(
                     "%d stored episodes are left out. To score them all: medcta run %s --mode eval",
                     *(left_out, folder.path),

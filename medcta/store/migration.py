@@ -6,6 +6,7 @@ format 1 saved. Nothing is written until a command works on the run.
 
 import ast
 import contextlib
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +24,7 @@ _MODULES = {
     **dict.fromkeys(("ReAct", "FunctionCalling", "Direct", "Lagent"), "medcta.agents"),
     **{name: f"medcta.benchmarks.{name.lower()}" for name in ("MedCTA", "MedAgentBench", "MedRBench")},
 }
+_ONLY_SCORES = re.compile(r"\A(?!.*--model-outputs).* (--mode[ =]|-m ?)(eval|viz)\b")
 _UNTYPED = ("Price", "SearchSetting", "SlurmSettings", "ToolServer")
 
 
@@ -32,7 +34,8 @@ def from_format_1(old: Manifest, folder: Path) -> Manifest:
     pairs = list(old.scored)
     for path in sorted(folder.glob("configs/*.py"), key=lambda path: (path.stem[:15], len(path.stem), path)):
         with contextlib.suppress(InputError, SyntaxError, ValueError, LookupError):  # the user has edited it
-            pairs += _add_config(new, _read_config(path))
+            command = "".join(old.commands[int(path.stem.rpartition("_")[2]) - 1 :][:1])
+            pairs += _add_config(new, _read_config(path), plays=not _ONLY_SCORES.search(command))
     pairs += [
         (unquote(path.parent.name), unquote(path.stem.partition("@")[0]))
         for path in sorted(folder.glob("predictions/*/*.jsonl"))
@@ -82,12 +85,12 @@ def _read_config(path: Path) -> dict[str, Any]:
     return {s.targets[0].id: ast.literal_eval(s.value) for s in statements if hasattr(s, "targets")}
 
 
-def _add_config(manifest: Manifest, saved: dict[str, Any]) -> list[tuple[str, str]]:
+def _add_config(manifest: Manifest, saved: dict[str, Any], *, plays: bool) -> list[tuple[str, str]]:
     """Add one command's config to those before it. Returns the pairs that it played."""
     config, whole = {key: _entry(value) for key, value in saved.items()}, manifest.config
     for entry in config["datasets"]:
         if earlier := manifest.entry("datasets", entry["abbr"]):
-            limits = entry["limit"], earlier["limit"]
+            limits = (entry if plays else earlier)["limit"], earlier["limit"]
             entry["limit"] = max(limits) if all(limits) else None
             entry |= {
                 k: earlier[k] for k in ("tool_server", "fhir_api_base") if not entry.get(k) and k in earlier
@@ -97,7 +100,7 @@ def _add_config(manifest: Manifest, saved: dict[str, Any]) -> list[tuple[str, st
     whole |= {key: config[key] for key in ("judge", "budget") if config[key]}
     whole |= {key: config[key] for key in ("baselines", "work_dir", "slurm")}
     whole |= {"episodes_at_once": config["limits"]} if "limits" in config else {}
-    whole["repeats"] = max(whole.get("repeats", 1), config["repeats"])
+    whole["repeats"] = max(whole.get("repeats", 1), config["repeats"] if plays else 1)
     every = [(model["abbr"], dataset["abbr"]) for model in config["models"] for dataset in config["datasets"]]
     return [(model, dataset) for model, dataset in config.get("pairs", every)]
 

@@ -53,6 +53,8 @@ def find_run(work_dir: Path, timestamp: str = "latest") -> Path:
         return work_dir / runs[-1]
     if timestamp != "latest" and (work_dir / timestamp).is_dir():
         return work_dir / timestamp
+    if Path(timestamp, "run.json").is_file():
+        return Path(timestamp)
     wanted = "no run" if timestamp == "latest" else f"no run {timestamp!r}"
     there = (
         f"the newest are {', '.join(runs[-5:])}" if runs else "name the folder that holds the runs with -w"
@@ -166,15 +168,23 @@ class RunFolder:
             write_atomic(path, content)
         return path
 
-    def load(self) -> ScoredRun:
+    def load(self, *, warn: bool = True) -> ScoredRun:
+        """With `warn`, it says so if the last command scored only part of what the run holds."""
         scored, baselines = self.manifest.scored, self.manifest.baselines
         if not scored:
             raise InputError(f"{self.path} is not scored yet: use `medcta run {self.path} --mode eval`")
         names = dict.fromkeys(dataset for _, dataset in scored)
+        infos = {name: self._read(DatasetInfo, self._dataset_path(name)) for name in names}
+        for name, info in infos.items() if warn else ():
+            if len(info.tasks) < len(held := self.manifest.tasks.get(name, ())):
+                log.warning(
+                    "these results cover %d of the run's %d tasks of %s. For all: medcta run %s --mode eval",
+                    *(len(info.tasks), len(held), name, self.path),
+                )
         return ScoredRun(
             self.path,
             self.manifest,
-            {name: self._read(DatasetInfo, self._dataset_path(name)) for name in names},
+            infos,
             [read_result(self.path / self._result_path(*pair, baseline=False)) for pair in scored],
             [read_result(self.path / self._result_path(*pair, baseline=True)) for pair in baselines],
         )

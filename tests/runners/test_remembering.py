@@ -139,8 +139,9 @@ def test_an_edited_agent_is_refused_but_its_old_episodes_can_be_scored(medcta, m
     Path("own_agent.py").write_text(AGENT.replace("ReAct()", "ReAct(max_turn=2)"))
     refused = medcta("run", newest_run())
     assert (refused.status, "see own_agent.py" in refused.err) == (2, True)
-    scored = medcta("run", config, "--mode=eval")
-    assert (scored.status, "scores of its old source" in scored.err) == (0, True)
+    for source in (config, newest_run()):
+        scored = medcta("run", source, "--mode=eval")
+        assert (scored.status, "scores of its old source" in scored.err) == (0, True)
     Path("own_agent.py").unlink()
     del sys.modules["own_agent"]
     assert medcta("run", newest_run(), "--mode=eval").status == 0
@@ -279,3 +280,11 @@ def test_other_arguments_make_another_agent(model):
     assert play("20 mg", reuse=True).complete
     with pytest.raises(InputError, match="see the arguments of answer"):
         play("22 mg", reuse=True)
+
+
+def test_some_tasks_are_not_repeated_more_than_the_rest_and_narrowed_results_say_so(medcta, model):
+    medcta("run", write_config(model.url), "--limit=3")
+    refused = medcta("run", newest_run(), "--task=0", "--repeats=5")
+    assert (refused.status, "would skew" in refused.err, len(model.requests)) == (2, True, 9)
+    medcta("run", newest_run(), "--task=0")
+    assert "cover 1 of the run's 3 tasks" in medcta("export", newest_run()).err

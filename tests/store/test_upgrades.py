@@ -6,6 +6,7 @@ Never make these files again.
 """
 
 import csv
+import json
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from medcta.store.run import RunFolder
 from tests.support import every_benchmark
 from tests.support.runs import ROOT, newest_run, start, summary
 
@@ -81,6 +83,18 @@ def test_a_run_with_no_saved_config_goes_on_by_its_first_command(medcta):
     assert (
         "Incomplete: 1 tasks" in medcta("run", newest_run("."), "--mode", "eval").err
     )  # now it has saved one
+
+
+def test_a_format_1_command_that_only_scored_does_not_widen_the_run():
+    shutil.copytree(HERE / "format_1_killed", ".", dirs_exist_ok=True)
+    (first,) = (run := newest_run(".")).glob("configs/*.py")
+    wider = re.sub(r"(?m)^repeats = \d+", "repeats = 5", first.read_text())
+    first.with_name(first.name.replace("_1.py", "_2.py")).write_text(wider)
+    manifest = json.loads((run / "run.json").read_text())
+    for flags, widened in (("--reuse --mode eval", False), ("--reuse", True)):
+        commands = [*manifest["commands"], f"medcta run config.py --repeats 5 {flags}"]
+        (run / "run.json").write_text(json.dumps(manifest | {"commands": commands}))
+        assert (RunFolder(run).manifest.config["repeats"] == 5) == widened
 
 
 def test_format_1_shows_its_replies_and_says_that_it_has_no_requests(medcta):

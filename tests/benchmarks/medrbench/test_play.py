@@ -6,7 +6,7 @@ import pytest
 
 from tests.benchmarks.medrbench import scripted
 from tests.benchmarks.medrbench.scripted import MODES, SAMPLE, halves, read_cases, write_config
-from tests.support.runs import result, summary
+from tests.support.runs import newest_run, result, summary
 from tests.support.servers import completion, failure
 
 
@@ -85,6 +85,16 @@ def test_a_run_is_not_continued_with_another_keeper(medcta, model, judge):
     done = medcta("run", config, "--reuse", "--judge=openai/other", "--judge-base-url", judge.url)
     assert done.status == 2
     assert "record keeper" in done.err
+
+
+def test_a_run_keeps_its_keeper_and_its_metrics_when_it_is_scored_otherwise(medcta, model, judge):
+    assert medcta("run", write_config(model, judge, modes=["one_turn"]), "--limit=1").status == 0
+    other = "--judge=openai/other", "--judge-base-url", judge.url
+    assert medcta("run", newest_run(), "--mode=eval", *other, "--only-metrics=accuracy").status == 0
+    assert medcta("run", newest_run(), "--limit=2").status == 0
+    stored = result("m", "one_turn")
+    assert (stored["conditions"]["record keeper"][0][:2], list(stored["judges"])) == ("j ", ["other"])
+    assert "Efficiency" in stored["metrics"]
 
 
 def test_without_a_judge_the_settings_that_need_no_keeper_still_run(medcta, model):
