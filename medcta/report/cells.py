@@ -1,18 +1,22 @@
 """One model's score on one metric, with its interval and its warning marks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from medcta.report import stats
-from medcta.store.results import EpisodeResult, Result
+from medcta.store.results import Result, unjudged
 from medcta.store.usage import Usage, doubts
 from medcta.types import Metric
 
 NO_JUDGE, UNSCORED, NOT_APPLICABLE, NOT_RUN = "no judge", "unscored", "n/a", "not run"
 SPLIT = 0.5
 """A jury counts as split when two of its scores, from 0 to 1, are this far apart."""
+BIASED = (
+    "some verdicts are missing while an episode with no answer scores 0 without one, "
+    "so partly judged scores can be too low and their tests wrong"
+)
 _ROUNDING = 1e-9
 
 
@@ -33,6 +37,8 @@ class Cell:
     """For a count, how many episodes it is summed over."""
     doubted: bool = False
     """Whether the replies suggest that it measures a fault in the set-up."""
+    biased: bool = False
+    """Whether some verdicts are missing. The episodes that need none then weigh too much."""
 
     @property
     def marks(self) -> str:
@@ -62,10 +68,10 @@ class Jury:
     episodes: int
 
 
-def by_task(episodes: Iterable[EpisodeResult], metric: str) -> dict[str, stats.ScorePart]:
+def by_task(result: Result, metric: str) -> dict[str, stats.ScorePart]:
     """What each task adds to a metric. Its repeats stay together, since they are not independent."""
     parts: dict[str, stats.ScorePart] = {}
-    for episode in episodes:
+    for episode in result.episodes if result.metrics.get(metric) is not None else ():
         if (score := episode.scores.get(metric)) and score.scored and score.total > 0:
             value, total = parts.get(episode.task, (0, 0))
             parts[episode.task] = value + score.value, total + score.total
@@ -83,6 +89,10 @@ def has_unscored(result: Result, metric: str) -> bool:
     return any(not e.scores[metric].scored for e in result.episodes if metric in e.scores)
 
 
+def is_biased(result: Result, metric: str) -> bool:
+    return bool(result.judges and unjudged(result.episodes, metric))
+
+
 def doubts_of(result: Result) -> list[str]:
     return doubts(result.usage.get("model", Usage()))
 
@@ -93,16 +103,15 @@ def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
     value, partial = result.metrics[metric.name], has_unscored(result, metric.name)
     if value is None:
         return Cell(UNSCORED if partial else NOT_APPLICABLE)
-    parts = by_task(result.episodes, metric.name)
+    parts = by_task(result, metric.name)
     if metric.kind == "count" or not parts:
         episodes = sum(bool(e.scores[metric.name].total) for e in result.episodes if metric.name in e.scores)
         text = f"{value:z.2f}".removesuffix(".00")
         return Cell(text, value, tasks=len(parts), partial=partial, episodes=episodes)
     _, low, high = stats.share(parts.values())
     at_floor = floor is not None and value <= floor + _ROUNDING
-    return Cell(
-        f"{value:z.2f}", value, low, high, len(parts), partial, at_floor, doubted=bool(doubts_of(result))
-    )
+    flags = {"doubted": bool(doubts_of(result)), "biased": is_biased(result, metric.name)}
+    return Cell(f"{value:z.2f}", value, low, high, len(parts), partial, at_floor, **flags)
 
 
 def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:
@@ -110,11 +119,12 @@ def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:
     if any(name not in result.metrics for result, name in (first, second)):
         return Cell(NO_JUDGE)
     partial = has_unscored(*first) or has_unscored(*second)
-    ours, theirs = paired(*(by_task(result.episodes, name) for result, name in (first, second)))
+    ours, theirs = paired(*(by_task(*side) for side in (first, second)))
     if not ours:
         return Cell(UNSCORED if partial else NOT_APPLICABLE)
     (value, low, high), _ = stats.difference(ours, theirs)
-    return Cell(f"{value:z.2f}", value, low, high, len(ours), partial)
+    biased = is_biased(*first) or is_biased(*second)
+    return Cell(f"{value:z.2f}", value, low, high, len(ours), partial, biased=biased)
 
 
 def repeats(result: Result, metric: str) -> Repeats | None:
@@ -132,7 +142,7 @@ def repeats(result: Result, metric: str) -> Repeats | None:
         for parts in whole
         if all(total for _, total in parts)
     ]
-    if len(runs) < 2 or not passes:
+    if len(runs) < 2 or not passes or result.metrics.get(metric) is None:
         return None
     return Repeats(runs, stdev(runs), [stats.pass_k(passes, count, k) for k in range(1, count + 1)])
 
@@ -140,7 +150,7 @@ def repeats(result: Result, metric: str) -> Repeats | None:
 def jury(result: Result, metric: str) -> Jury | None:
     scores = (episode.scores.get(metric) for episode in result.episodes)
     voted = [score for score in scores if score and len(score.votes) > 1]
-    if not voted:
+    if not voted or result.metrics.get(metric) is None:
         return None
     gaps = [max(score.votes.values()) - min(score.votes.values()) for score in voted]
     means = {}

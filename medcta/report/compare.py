@@ -32,7 +32,8 @@ class Comparison:
     difference: stats.Estimate
     tasks: int
     p: float
-    cautions: list[str]
+    cautions: dict[str, str]
+    """Each caution's text, and what differs between the sides, such as "judges". That may be empty."""
     p_holm: float = 1
 
     @property
@@ -181,15 +182,19 @@ def compare_pair(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Compar
         return None
     difference, p = stats.difference(ours, theirs)
     scores = stats.percent(ours), stats.percent(theirs)
-    cautions = list(_cautions(dataset, metric, a, b))
+    cautions = dict(_cautions(dataset, metric, a, b))
     return Comparison(dataset, metric, a, b, scores, difference, len(ours), p, cautions)
 
 
-def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[str]:
+def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[tuple[str, str]]:
     """What else differs between the two sides, and could explain their difference."""
 
-    def differ(what: str, ours: object, theirs: object) -> str:
-        return f"different {what}: {ours or 'none'} for {a.name}, {theirs or 'none'} for {b.name}"
+    def differ(what: str, *values: object, more: str = "") -> tuple[str, str]:
+        """Across runs it names the runs, so that every pair of their models shares one caution."""
+        paths = [str(entrant.runs[dataset].path) for entrant in (a, b)]
+        sides = sorted(zip(paths if paths[0] != paths[1] else (a.name, b.name), values, strict=True))
+        said = ", ".join(f"{value or 'none'} for {who}" for who, value in sides)
+        return f"different {what}: {said}{more}", what.removesuffix(f" of {dataset}")
 
     x, y = a.results[dataset], b.results[dataset]
     ours, theirs = (entrant.runs[dataset].datasets[dataset] for entrant in (a, b))
@@ -202,12 +207,13 @@ def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[
             if x.conditions.get(name) != y.conditions.get(name):
                 yield differ(name, *(", ".join(result.conditions.get(name, ())) for result in (x, y)))
     if ours.version != theirs.version:
-        yield differ(f"prompts or settings of {dataset}", f"version {ours.version}", theirs.version)
+        yield differ(f"prompts or settings of {dataset}", *(f"version {i.version}" for i in (ours, theirs)))
     if releases[0] != releases[1]:
         yield differ("releases of medcta", *releases)
     if {task.id for task in ours.tasks} != {task.id for task in theirs.tasks}:
         sizes = len(ours.tasks), len(theirs.tasks)
-        yield differ(f"tasks of {dataset}", *sizes) + "; only those in common count"
-    for entrant, result in ((a, x), (b, y)):
-        if cells.has_unscored(result, metric.name):
-            yield f"{entrant.name} has unscored tasks in {dataset}; only those scored on both sides count"
+        yield differ(f"tasks of {dataset}", *sizes, more="; only those in common count")
+    if any(cells.has_unscored(result, metric.name) for result in (x, y)):
+        yield "some tasks are unscored, and only those scored on both sides count", ""
+    if any(cells.is_biased(result, metric.name) for result in (x, y)):
+        yield cells.BIASED, ""

@@ -29,7 +29,7 @@ class Entrant:
 
     def parts(self, dataset: str, metric: str) -> dict[str, stats.ScorePart]:
         if (dataset, metric) not in self._parts:
-            self._parts[dataset, metric] = cells.by_task(self.results[dataset].episodes, metric)
+            self._parts[dataset, metric] = cells.by_task(self.results[dataset], metric)
         return self._parts[dataset, metric]
 
 

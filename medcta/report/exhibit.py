@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from medcta.errors import InputError
 from medcta.report import compare
 from medcta.report.board import CORRECTED, SCRIPTED, Sheet, attributed, label_lines, labels
-from medcta.report.cells import NOT_RUN, Cell, measure
+from medcta.report.cells import BIASED, NOT_RUN, Cell, measure
 from medcta.report.compare import Choices, Comparison
 from medcta.report.entrants import Entrant, choose
 from medcta.settings import naming, refuse_unknown
@@ -55,21 +55,25 @@ class Exhibit:
         """The sentences that must go with these panels: the rules, labels and cautions."""
         titles = {panel.dataset: panel.dataset_title for panel in panels}
         # Within one run, the labels and the mark for unscored tasks already say what a caution would.
-        cautions = dict.fromkeys(
-            f"Caution: {text}."
+        differences = dict.fromkeys(
+            what
             for panel in panels
             for test in panel.comparisons
             if test.a.runs[panel.dataset] is not test.b.runs[panel.dataset]
-            for text in test.cautions
+            for what in test.cautions.values()
+            if what
         )
+        cautions = [f"the runs have different {', '.join(differences)}"] if differences else []
+        cautions += [BIASED] * any(cell.biased for panel in panels for cell in panel.cells.values())
         marked = self.rules == "published" and any(p.metric.name.endswith(CORRECTED) for p in panels)
         rules = [f"{self.rules.capitalize()} rules{', except where marked' * marked}."] if self.rules else []
         doubted = dict.fromkeys(self.titles[e] for p in panels for e, cell in p.cells.items() if cell.doubted)
         if doubted:
-            cautions[f"Caution: scores of {', '.join(doubted)} may measure a fault in the set-up."] = None
+            cautions.append(f"scores of {', '.join(doubted)} may measure a fault in the set-up")
         if any(panel.metric.kind == "difference" and not panel.metric.between for panel in panels):
             rules.append("A drop is the clean score minus the perturbed one, paired by task.")
-        return [*rules, *label_lines({title: self.labels[name] for name, title in titles.items()}), *cautions]
+        said = label_lines({title: self.labels[name] for name, title in titles.items()})
+        return [*rules, *said, *(f"Caution: {text}." for text in cautions)]
 
 
 def exhibit(runs: Sequence[ScoredRun], choices: Choices, renamed: Mapping[str, str]) -> Exhibit:

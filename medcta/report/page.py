@@ -62,6 +62,7 @@ def _run(board: Board, folder: RunFolder, packs: Packs) -> dict[str, Any]:
         "warnings": [*sections.doubts(board.sheets), *usage.troubles(spent)],
         "usage": [vars(table) for table in usage.usage_tables(spent)],
         "split": cells.SPLIT,
+        "biased": cells.BIASED,
         "folder": FOLDER,
         "datasets": [_dataset(sheet, folder, transcripts, packs) for sheet in board.sheets],
         "images": thumbnails(path for view in views for path in view.images),

@@ -133,8 +133,9 @@ def leaderboard(board: Board) -> Table:
 
 
 def legend(shown: Sequence[Cell]) -> list[str]:
+    low = ", and missing verdicts can make it too low" * any(cell.biased for cell in shown)
     keys = {
-        "* over the scored tasks only": any(cell.partial for cell in shown),
+        f"* over the scored tasks only{low}": any(cell.partial for cell in shown),
         "! does not beat the floor, the best score of a script that ignores the question": any(
             cell.at_floor for cell in shown
         ),

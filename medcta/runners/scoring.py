@@ -15,7 +15,7 @@ from medcta.runners.readability import Readability
 from medcta.settings import scrub
 from medcta.store.ledger import Key, Ledger, consulted
 from medcta.store.result_files import Packed, pack
-from medcta.store.results import EpisodeResult, aggregate
+from medcta.store.results import EpisodeResult, aggregate, unjudged
 from medcta.types import Entry, EpisodeView, Score, Task
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Scorer:
         self.leading = min(shares, key=lambda m: (not m.primary, not m.headline)).name if shares else None
         """The metric that the progress bar shows."""
         self._view_failed = False
+        self._no_verdict = {metric.name for metric in self._metrics if metric.judged}
 
     def unscored(self, key: Key, reason: str) -> Packed:
         scores = {metric.name: Score.unscored(reason) for metric in self._metrics}
@@ -69,6 +70,9 @@ class Scorer:
             return self.unscored(key, explain(error))
         finally:
             consulted.reset(token)
+        if asked:  # a zero beside a failed request may be that of an episode with no answer
+            whole = all(score.scored for score in scores.values())
+            self._no_verdict -= {name for name, s in scores.items() if s.value or (whole and s.total)}
         if self.readability:
             self.readability.add(task, episode)
         view = self._view(task, episode, scores)
@@ -77,7 +81,12 @@ class Scorer:
         )
 
     def totals(self, episodes: Sequence[EpisodeResult]) -> dict[str, float | None]:
-        return {m.name: aggregate(m, (episode.scores[m.name] for episode in episodes)) for m in self._metrics}
+        """A metric has no total if the judge failed and gave no verdict, though some episodes need none."""
+        failed = {name for name in self._no_verdict if unjudged(episodes, name)}
+        return {
+            m.name: None if m.name in failed else aggregate(m, (e.scores[m.name] for e in episodes))
+            for m in self._metrics
+        }
 
     def slices(self, episodes: Sequence[EpisodeResult]) -> dict[str, dict[str, dict[str, float | None]]]:
         tasks = {task.id: task for task in self._dataset.tasks}

@@ -1,9 +1,9 @@
 """What scoring writes. Summaries, statistics and reports are made from these alone."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from medcta.store.usage import Usage
 from medcta.types import EpisodeView, Metric, Record, Score, TaskView
@@ -67,6 +67,20 @@ class Result(Record):
     slices: dict[str, dict[str, dict[str, float | None]]]
     """Slice, then group, then metric."""
     episodes: tuple[EpisodeResult, ...]
+
+    @model_validator(mode="after")
+    def _drop_empty_zeros(self) -> Self:
+        """A zero is no score if most episodes lack a verdict: it comes from those that gave no answer."""
+        for name in [name for name, value in self.metrics.items() if value == 0]:
+            scored = sum(bool(e.scores[name].total) for e in self.episodes if name in e.scores)
+            if unjudged(self.episodes, name) > scored:
+                self.metrics[name] = None
+        return self
+
+
+def unjudged(episodes: Sequence[EpisodeResult], metric: str) -> int:
+    """How many episodes were played, and still have no score on this metric."""
+    return sum(bool(e.view) and metric in e.scores and not e.scores[metric].scored for e in episodes)
 
 
 def aggregate(metric: Metric, scores: Iterable[Score]) -> float | None:

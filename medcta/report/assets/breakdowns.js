@@ -26,7 +26,7 @@ async function slicesView() {
   const cell = (result, group) => {
     const found = inGroup(result, group);
     const parts = [...byTask(found, metric.name).values()];
-    if (!parts.length) return score(found.length ? { text: "unscored" } : null);
+    if (!parts.length || result.cells[metric.name].value == null) return score(found.length ? { text: "unscored" } : null);
     const shown = { ...share(parts), partial: found.some(({ scores }) => !scores[metric.name]) };
     const opens = opened(dataset, result, name, shown);
     const style = shaded(shown.value / 100, metric.better === "lower" ? "bad" : "accent");

@@ -15,7 +15,8 @@ async function compareView() {
     for (const name of ours && theirs ? (scope ? [dataset.primary] : dataset.headline) : []) {
       const metric = ruled(dataset, name);
       const pair = pairUp(await unpack(ours), metric.name, await unpack(theirs), metric.name);
-      if (metric.kind === "share" && pair.lead.size) found.push({ dataset, name, metric, ours, theirs, ...pair, gap: difference(pair.first, pair.second) });
+      const scored = [ours, theirs].every((result) => result.cells[metric.name]?.value != null);
+      if (metric.kind === "share" && scored && pair.lead.size) found.push({ dataset, name, metric, ours, theirs, ...pair, gap: difference(pair.first, pair.second) });
     }
   }
   const controls = h("div.controls", firstControl, secondControl, scopeControl);
@@ -28,9 +29,10 @@ async function compareView() {
     comparisonRow(comparison, adjusted[index], scale),
   ]);
   const header = ["Metric", "A", "B", "A − B", "95% interval", axis(scale), "A higher", "B higher", "Tied", "Holm's p", "Verdict"];
+  const biased = found.some(({ ours, theirs, metric }) => [ours, theirs].some((result) => result.cells[metric.name].biased));
   return [
     bullets("labels", run.labels),
-    bullets("warnings", datasets.flatMap((dataset) => dataset.doubts)),
+    bullets("warnings", [...datasets.flatMap((dataset) => dataset.doubts), ...(biased ? [`* Caution: ${run.biased}.`] : [])]),
     controls,
     card(
       `A: ${plainName(a)}; B: ${plainName(b)}`,
@@ -57,7 +59,7 @@ function comparisonRow({ dataset, name, metric, ours, theirs, first, second, lea
     plot(gap, scale),
     ...["ahead", "behind", "tied"].map(tasks),
     p < 0.001 ? "<0.001" : fixed(p, 3),
-    verdict,
+    [verdict, partial && h("b.flag.partial", "*")],
   ];
 }
 
