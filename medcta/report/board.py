@@ -1,7 +1,7 @@
 """Every score of a run, worked out once for the summary, the report and the exports."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from medcta.report.cells import NOT_APPLICABLE, NOT_RUN, Cell, measure, subtract
@@ -18,14 +18,16 @@ def ranked(info: DatasetInfo) -> list[Metric]:
     return [metric for metric in info.metrics if metric.kind == "share" and metric.better == "higher"]
 
 
-def headline(run: ScoredRun, info: DatasetInfo) -> list[Metric]:
+def headline(runs: Sequence[ScoredRun], info: DatasetInfo) -> list[Metric]:
     """A dataset's columns of the leaderboard.
 
-    With no judge, the judged ones are left out. If none remains, the first score that needs no judge
-    takes their place.
+    If a run has no judge, the judged ones are left out. If none remains, the first score that needs no
+    judge takes their place.
     """
     declared = [metric for metric in info.metrics if metric.headline] or (ranked(info) or [*info.metrics])[:4]
-    held = {name for result in run.results if result.dataset == info.name for name in result.metrics}
+    held = set.intersection(
+        *({name for r in run.results if r.dataset == info.name for name in r.metrics} for run in runs)
+    )
     scored = [metric for metric in declared if metric.name in held or not metric.judged]
     return scored or [metric for metric in ranked(info) if metric.name in held][:1] or declared[:1]
 
@@ -41,27 +43,52 @@ def under_rules(info: DatasetInfo, metric: Metric, rules: str) -> Metric:
     return next((other for other in info.metrics if other.name == wanted), metric)
 
 
-def labels(info: DatasetInfo, result: Result) -> list[str]:
-    """The labels to show wherever this result's scores appear, such as "synthetic tasks"."""
+def setting(info: DatasetInfo, result: Result) -> list[str]:
+    """The labels that several models can share, such as "synthetic tasks"."""
     scripted = [] if result.role == "model" else [SCRIPTED]
     conditions = [f"{name}: {', '.join(values)}" for name, values in result.conditions.items()]
-    conditions += [f"{name}: {value}" for name, value in result.labels.items()]
     judges = [f"judged by {', '.join(result.judges)}"] if result.judges else []
-    names = result.usage["model"].served if "model" in result.usage else []
-    served = [f"served as {', '.join(names)}"] if set(names) - {result.model} else []
-    return [*scripted, *info.notes, *conditions, *judges, *served]
+    return [*scripted, *info.notes, *conditions, *judges]
+
+
+def served(run: ScoredRun, model: str) -> list[str]:
+    """A label with the models that the server says it ran, unless that is just the one asked for."""
+    asked = run.manifest.identities.get(f"model {model}", {}).get("provider", {}).get("path", model)
+    usages = (r.usage["model"] for r in run.results if r.model == model and "model" in r.usage)
+    names = dict.fromkeys(name for usage in usages for name in usage.served)
+    return [f"served as {', '.join(names)}"] if names.keys() - {asked} else []
+
+
+def labels(run: ScoredRun, result: Result) -> list[str]:
+    """Every label of one result, for a row that stands alone."""
+    own = (f"{name}: {value}" for name, value in result.labels.items())
+    return [*setting(run.datasets[result.dataset], result), *own, *served(run, result.model)]
+
+
+def pooled(results: Mapping[str, Result], *, named: bool = False) -> list[str]:
+    """One label for each figure that every model has its own of, such as its share of unrecorded calls.
+
+    Unless `named`, the figures of several models stand in their order, without the details in brackets.
+    """
+    lines = []
+    for name in dict.fromkeys(name for result in results.values() for name in result.labels):
+        values = {who: result.labels.get(name, NOT_APPLICABLE) for who, result in results.items()}
+        brief = [value.partition(" (")[0] for value in values.values()]
+        if len(set(values.values())) == 1:
+            lines.append(f"{name}: {next(iter(values.values()))}")
+        elif len(set(brief)) == 1:
+            lines.append(f"{name}: {brief[0]}")
+        elif named:
+            lines.append(f"{name}: {', '.join(f'{value} for {who}' for who, value in values.items())}")
+        else:
+            lines.append(f"{name}, in the models' order: {', '.join(brief)}")
+    return lines
 
 
 def coverage(result: Result) -> tuple[int, int]:
     """Episodes that are scored on every metric, and all episodes."""
     scored = sum(all(score.scored for score in episode.scores.values()) for episode in result.episodes)
     return scored, len(result.episodes)
-
-
-def remarks(info: DatasetInfo, result: Result) -> list[str]:
-    """A result's labels, and its gap in coverage if it has one."""
-    scored, total = coverage(result)
-    return labels(info, result) + [f"only {scored}/{total} scored"] * (scored < total)
 
 
 def attributed(said: dict[str, list[str]]) -> list[str]:
@@ -76,7 +103,7 @@ def attributed(said: dict[str, list[str]]) -> list[str]:
 
     def whose(subjects: list[str]) -> str:
         others = [subject for subject in said if subject not in subjects]
-        names = f"all but {', '.join(others)}" if 3 * len(others) < len(subjects) else ", ".join(subjects)
+        names = f"all but {', '.join(others)}" if 2 * len(others) < len(subjects) else ", ".join(subjects)
         return f" ({names})" if others else ""
 
     return [remark + whose(subjects) for remark, subjects in concerned.items()]
@@ -99,7 +126,7 @@ class Sheet:
         self.metrics = {metric.name: metric for metric in info.metrics}
         self.results = {result.model: result for result in run.results if result.dataset == info.name}
         self.baselines = [result for result in run.baselines if result.dataset == info.name]
-        self.ranked, self.headline = ranked(info), headline(run, info)
+        self.ranked, self.headline = ranked(info), headline([run], info)
         self.primary = primary(self.headline)
         self.floor, self.ceiling = self._best("floor"), self._best("ceiling")
         self.clean = run.datasets.get(info.twin_of or "")
@@ -129,7 +156,10 @@ class Sheet:
 
     def remarks(self) -> list[str]:
         """Each label or gap in coverage once, naming the models that it concerns unless that is all."""
-        return attributed({model: remarks(self.info, result) for model, result in self.results.items()})
+        counts = {model: coverage(result) for model, result in self.results.items()}
+        gaps = {m: [f"only {scored}/{total} scored"] * (scored < total) for m, (scored, total) in counts.items()}
+        shared = attributed({model: setting(self.info, result) for model, result in self.results.items()})
+        return [*shared, *pooled(self.results, named=True), *attributed(gaps)]
 
     def _best(self, role: str) -> dict[str, tuple[float, str]]:
         """By metric, the highest score of the baselines in this role, and whose it is."""
@@ -170,6 +200,9 @@ class Board:
         self.twins = [sheet for sheet in self.sheets if sheet.clean]
         self.columns = [Column(s, metric) for s in self.sheets if not s.clean for metric in s.headline]
         """The leaderboard's. Perturbed twins stay out of it."""
+
+    def served(self) -> list[str]:
+        return [f"{model} {label}" for model in self.models for label in served(self.run, model)]
 
     def title(self, model: str, gap: str = " ") -> str:
         return f"{model}{gap}(scripted)" if model in self.scripted else model

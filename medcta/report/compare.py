@@ -48,10 +48,7 @@ class Comparison:
     @property
     def labels(self) -> list[str]:
         """The labels that both sides share. Those that differ are reported as cautions."""
-        ours, theirs = (
-            labels(e.runs[self.dataset].datasets[self.dataset], e.results[self.dataset])
-            for e in (self.a, self.b)
-        )
+        ours, theirs = (labels(e.runs[self.dataset], e.results[self.dataset]) for e in (self.a, self.b))
         return [label for label in ours if label in theirs]
 
 
@@ -71,8 +68,9 @@ class Choices:
         """A perturbed twin is shown only if it is named."""
         return info.name in self.datasets if self.datasets else not info.twin_of
 
-    def metrics_of(self, run: ScoredRun, info: DatasetInfo) -> list[Metric]:
-        known, usual = {metric.name: metric for metric in info.metrics}, headline(run, info)
+    def metrics_of(self, runs: Sequence[ScoredRun], info: DatasetInfo) -> list[Metric]:
+        """The metrics that were named, or else the leaderboard's that all these runs have."""
+        known, usual = {metric.name: metric for metric in info.metrics}, headline(runs, info)
         named = [known[name] for name in self.metrics if name in known]
         found = named if self.metrics else [primary(usual)] if self.primary else usual
         return list(dict.fromkeys(under_rules(info, metric, self.rules) for metric in found))
@@ -96,7 +94,7 @@ def compare(runs: Sequence[ScoredRun], choices: Choices) -> tuple[list[Compariso
             skipped[f"{a.name} and {b.name} have no dataset in common"] = None
         for dataset in common:
             require_same_data(dataset, a.runs[dataset], b.runs[dataset])
-            wanted = choices.metrics_of(a.runs[dataset], a.runs[dataset].datasets[dataset])
+            wanted = choices.metrics_of([a.runs[dataset], b.runs[dataset]], a.runs[dataset].datasets[dataset])
             for metric in (metric for metric in wanted if metric.kind == "share"):
                 if comparison := compare_pair(dataset, metric, a, b):
                     found.append(comparison)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from medcta.errors import InputError
 from medcta.report import compare
-from medcta.report.board import CORRECTED, SCRIPTED, Sheet, attributed, label_lines, labels
+from medcta.report.board import CORRECTED, SCRIPTED, Sheet, attributed, label_lines, pooled, served, setting
 from medcta.report.cells import BIASED, NOT_RUN, Cell, measure
 from medcta.report.compare import Choices, Comparison
 from medcta.report.entrants import Entrant, choose
@@ -73,6 +73,13 @@ class Exhibit:
         if any(panel.metric.kind == "difference" and not panel.metric.between for panel in panels):
             rules.append("A drop is the clean score minus the perturbed one, paired by task.")
         said = label_lines({title: self.labels[name] for name, title in titles.items()})
+        said += dict.fromkeys(
+            f"{title} was {label}."
+            for entrant, title in self.titles.items()
+            for dataset in titles
+            if dataset in entrant.runs
+            for label in served(entrant.runs[dataset], entrant.results[dataset].model)
+        )
         return [*rules, *said, *(f"Caution: {text}." for text in cautions)]
 
 
@@ -99,9 +106,10 @@ def exhibit(runs: Sequence[ScoredRun], choices: Choices, renamed: Mapping[str, s
             compare.require_same_data(name, first, run)
         sheets = {entrant: Sheet(run, run.datasets[name]) for entrant, run in held.items()}
         panels += _panels(rows, against, sheets, choices, renamed)
-        own = {renamed.get(e.name, e.name): labels(s.info, e.results[name]) for e, s in sheets.items()}
+        own = {renamed.get(e.name, e.name): setting(s.info, e.results[name]) for e, s in sheets.items()}
         # A scripted agent is marked in its title.
         said[name] = [label for label in attributed(own) if not label.startswith(SCRIPTED)]
+        said[name] += pooled({entrant.name: entrant.results[name] for entrant in sheets})
     if not panels:
         raise InputError("export: none of the chosen models has the chosen datasets and metrics")
     twofold = any(panel.metric.name.removesuffix(CORRECTED) + CORRECTED in metrics for panel in panels)
@@ -117,10 +125,11 @@ def _panels(
     renamed: Mapping[str, str],
 ) -> Iterator[Panel]:
     """One dataset's panels. A perturbed twin shows its drops, and the shares of its own."""
-    # Where only some runs were judged, a judged one decides the default metrics.
-    lead = max(sheets.values(), key=lambda sheet: sum(metric.judged for metric in sheet.headline))
+    lead = max(sheets.values(), key=lambda sheet: len(sheet.metrics))
     info, own = lead.info, lead.own_shares()
-    wanted = choices.metrics_of(lead.run, info) + ([] if choices.metrics else own)
+    wanted = choices.metrics_of([s.run for s in sheets.values()], info) + ([] if choices.metrics else own)
+    same_tasks = len({frozenset(task.id for task in sheet.info.tasks) for sheet in sheets.values()}) == 1
+    bounds = [s.floor for s in sheets.values()], [s.ceiling for s in sheets.values()]
     for metric in dict.fromkeys(wanted):
         plain = metric.name.removesuffix(CORRECTED)
         title = renamed.get(metric.name) or renamed.get(plain) or _metric_title(plain)
@@ -131,13 +140,16 @@ def _panels(
             title, metric = f"{title} drop", Metric(name=metric.name, kind="difference", better="lower")
         both = compare.pairs(list(sheets), against) if metric.kind == "share" else []
         tests = (compare.compare_pair(info.name, metric, a, b) for a, b in both if b in sheets)
-        floor, ceiling = (
-            None if dropped or metric.name not in side else side[metric.name][0]
-            for side in (lead.floor, lead.ceiling)
-        )
+        floor, ceiling = (_agreed(side, metric) if same_tasks and not dropped else None for side in bounds)
         comparisons = compare.corrected([test for test in tests if test])
         heading = renamed.get(info.name) or _dataset_title(info)
         yield Panel(info.name, heading, title, metric, cells, floor, ceiling, comparisons)
+
+
+def _agreed(bounds: Sequence[Mapping[str, tuple[float, str]]], metric: Metric) -> float | None:
+    """The floor or the ceiling, if the runs that have one agree on it."""
+    found = {round(bound[metric.name][0], 9) for bound in bounds if metric.name in bound}
+    return found.pop() if len(found) == 1 else None
 
 
 def _cell(sheet: Sheet, entrant: Entrant, metric: Metric, dropped: bool) -> Cell:

@@ -60,7 +60,7 @@ def _run(board: Board, folder: RunFolder, packs: Packs) -> dict[str, Any]:
         "models": board.models,
         "labels": sections.labels(board),
         "warnings": [*sections.doubts(board.sheets), *usage.troubles(spent)],
-        "usage": [vars(table) for table in usage.usage_tables(spent)],
+        "usage": [vars(table) for table in usage.usage_tables(board)],
         "split": cells.SPLIT,
         "biased": cells.BIASED,
         "folder": FOLDER,

@@ -44,7 +44,7 @@ def task_rows(run: ScoredRun, *, baselines: bool) -> Iterator[tuple[Any, ...]]:
     yield (*_TASK_COLUMNS, *(f"slice_{name}" for name in slices), "failure_published")
     for result in [*run.results, *(run.baselines if baselines else ())]:
         info = run.datasets[result.dataset]
-        said, counts = "; ".join(labels(info, result)), {m.name for m in info.metrics if m.kind == "count"}
+        said, counts = "; ".join(labels(run, result)), {m.name for m in info.metrics if m.kind == "count"}
         groups = {task.id: ["; ".join(task.slices.get(name, ())) for name in slices] for task in info.tasks}
         for episode in result.episodes:
             who = result.model, result.role, result.dataset, episode.task, episode.repeat
@@ -69,7 +69,7 @@ def summary_rows(run: ScoredRun) -> Iterator[tuple[Any, ...]]:
                 status = cell.text if cell.value is None else "partial" if cell.partial else "complete"
                 bounds = (side[name][0] if name in side else None for side in (sheet.floor, sheet.ceiling))
                 numbers = cell.value, cell.low, cell.high, cell.tasks
-                said = "; ".join(labels(sheet.info, result))
+                said = "; ".join(labels(run, result))
                 how = map(settings[model, result.dataset].get, keys)
                 yield (model, result.role, result.dataset, name, *numbers, status, *bounds, said, *how)
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from medcta.report import sections, usage
-from medcta.report.board import CORRECTED, Board, Column, attributed, coverage, labels
+from medcta.report.board import CORRECTED, Board, Column, attributed, coverage, pooled, setting
 from medcta.report.tables import WIDTH, Table, as_text, column_groups, one_line
 
 HEIGHT = 40
 _WARNING_LINES, _LABEL_LINES = 7, 5
+_REST = "... the summary has the rest."
 _INLINE_COLUMNS = 3
 """Up to this many columns, a model's intervals stand beside its scores. With more, they go below."""
 
@@ -36,7 +37,7 @@ def screen(board: Board, places: Sequence[str]) -> str:
         for sheet in board.sheets
         for table in section(board, sheet)
     ]
-    for table in [*usage.usage_tables(usage.spenders(board)), *extras]:
+    for table in [*usage.usage_tables(board), *extras]:
         if _height(longer := f"{text}\n\n{as_text([table])}") <= room:
             text = longer
     return "\n\n".join(filter(None, [text, ending]))
@@ -88,8 +89,10 @@ def _first_that_fits(tables: Sequence[Table]) -> Sequence[Table]:
 
 def _labels(board: Board) -> str:
     said = {
-        sheet.info.name: attributed({m: labels(sheet.info, result) for m, result in sheet.results.items()})
-        for sheet in board.sheets
+        sheet.info.name: attributed({m: setting(sheet.info, result) for m, result in sheet.results.items()})
+        + pooled(sheet.results)
+        # Datasets with figures that must stand beside their scores come first.
+        for sheet in sorted(board.sheets, key=lambda sheet: not pooled(sheet.results))
     }
     for twin in board.twins:  # what holds for its clean dataset need not be said again
         clean = said[twin.info.twin_of or ""]
@@ -99,8 +102,8 @@ def _labels(board: Board) -> str:
             said[twin.info.name] = own
     # The datasets' own notes come first, so that "synthetic" is never what a full screen cuts.
     notes = tuple(note for sheet in board.sheets for note in sheet.info.notes)
-    found = sorted(attributed(said), key=lambda remark: not remark.startswith(notes))
-    return _cut(_wrapped(f"Labels: {'; '.join(found)}."), _LABEL_LINES) if found else ""
+    found = sorted(attributed(said), key=lambda remark: not remark.startswith(notes)) + board.served()
+    return wrapped(f"Labels: {'; '.join(found)}.", _LABEL_LINES) if found else ""
 
 
 def _warnings(board: Board) -> str:
@@ -114,16 +117,24 @@ def _warnings(board: Board) -> str:
         said = ", ".join(f"{scored}/{total} scored on {where}" for where, (scored, total) in gaps.items())
         lines += [f"{model}: only {said}."] if gaps else []
     lines += [*sections.doubts(board.sheets), *usage.troubles(usage.spenders(board))]
-    return _cut("\n".join(["Warnings", *map(_wrapped, lines)]), _WARNING_LINES) if lines else ""
+    return _cut("\n".join(["Warnings", *map(wrapped, lines)]), _WARNING_LINES) if lines else ""
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(one_line(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+def wrapped(text: str, most: int | None = None, rest: str = _REST) -> str:
+    """Text in at most so many lines of the screen. `rest` ends it where it is cut."""
+    return textwrap.fill(
+        one_line(text),
+        WIDTH,
+        subsequent_indent="  ",
+        break_on_hyphens=False,
+        max_lines=most,
+        placeholder=f" {rest}",
+    )
 
 
 def _cut(text: str, most: int) -> str:
     lines = text.split("\n")
-    return text if len(lines) <= most else "\n".join([*lines[: most - 1], "... the summary has the rest."])
+    return text if len(lines) <= most else "\n".join([*lines[: most - 1], _REST])
 
 
 def _height(text: str) -> int:

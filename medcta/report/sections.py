@@ -146,8 +146,9 @@ def legend(shown: Sequence[Cell]) -> list[str]:
 
 
 def labels(board: Board) -> list[str]:
-    """Each dataset's labels and gaps in coverage."""
-    return label_lines({sheet.info.name: sheet.remarks() for sheet in board.sheets})
+    """Each dataset's labels and gaps in coverage, and then the models that were served under another name."""
+    said = label_lines({sheet.info.name: sheet.remarks() for sheet in board.sheets})
+    return [*said, *(f"{line}." for line in board.served())]
 
 
 def doubts(sheets: Sequence[Sheet]) -> list[str]:

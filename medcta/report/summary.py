@@ -16,7 +16,7 @@ def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     board, stem = Board(scored), f"summary/summary_{scored.path.resolve().name}"
     spent = usage.spenders(board)
     tables = [table for sheet in board.sheets for table in _dataset_tables(board, sheet)]
-    tables += [*sections.perturbations(board), *usage.usage_tables(spent)]
+    tables += [*sections.perturbations(board), *usage.usage_tables(board)]
     if troubles := [*sections.doubts(board.sheets), *usage.troubles(spent)]:
         tables.append(Table("Warnings", notes=troubles))
     tables.append(sections.leaderboard(board))
@@ -58,7 +58,7 @@ def _csv_rows(board: Board, sheet: Sheet) -> Iterator[list[str]]:
         more |= usage.figures(spent := result.usage.get("model", Usage()))
         if spent.cost is None:
             del more["cost"]
-        if said := labels(info, result):
+        if said := labels(board.run, result):
             more["labels"] = "; ".join(said)
         for name, text in more.items():
             rows.setdefault(name, {})[model] = text

@@ -1,5 +1,6 @@
 """Tokens, cost, and what the user should know of how requests were served."""
 
+import json
 from collections.abc import Iterable
 
 from medcta.report.board import Board
@@ -53,8 +54,9 @@ def spenders(board: Board) -> list[tuple[str, Usage]]:
     return [(who, usage) for who, usage in (*own, *board.run.manifest.shared_usage.items()) if usage.requests]
 
 
-def usage_tables(spent: list[tuple[str, Usage]]) -> list[Table]:
+def usage_tables(board: Board) -> list[Table]:
     """One table, or none if no request was sent."""
+    spent, config = spenders(board), json.dumps(board.run.manifest.config, ensure_ascii=False, default=str)
     whole = combined(usage for _, usage in spent)
     shown = 4 if whole.cost is None else 5
     rows = [
@@ -72,7 +74,9 @@ def usage_tables(spent: list[tuple[str, Usage]]) -> list[Table]:
             "output tokens were reasoning": usage.reasoning_tokens,
         }
         facts = [f"{count:,} {what}" for what, count in parts.items() if count]
-        facts += [f"served as {', '.join(usage.served)}"] if usage.served else []
+        # The labels say this of a model. A judge's or a helper's name is news if the config lacks it.
+        if who not in board.models and any(f'{name}"' not in config for name in usage.served):
+            facts.append(f"served as {', '.join(usage.served)}")
         notes += [f"{who}: {'; '.join(facts)}."] if facts else []
     return [Table("Usage", header, rows, notes)] if rows else []
 
