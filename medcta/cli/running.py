@@ -17,6 +17,8 @@ from medcta.config.stored import NotSaved
 from medcta.errors import Outage, StoreError
 from medcta.logs import printable
 from medcta.report.runs import open_run
+from medcta.report.screen import INCOMPLETE_LINES, wrapped
+from medcta.report.tables import WIDTH
 from medcta.runners.sitting import NOT_RECORDED
 
 
@@ -51,7 +53,9 @@ def run_command(arguments: argparse.Namespace, parser: argparse.ArgumentParser) 
     if run.unscored:
         retry = again + " --mode all" * (arguments.mode == "eval")
         advice = "" if run.unscored.keys() == {NOT_RECORDED} else f"\nTo try them again:\n  {retry}"
-        print(f"\n{_explain(run.unscored)}{advice}", file=sys.stderr)
+        # The command stays on one line, so that it can be copied. The terminal may fold it.
+        room = INCOMPLETE_LINES - 2 - advice.count("\n") - len(retry) // WIDTH
+        print(f"\n{_explain(run.unscored, max(room, 4))}{advice}", file=sys.stderr)
     elif arguments.mode == "infer" and not arguments.dry_run:
         print(f"Every task is played, in {run.path}. To score them:\n  {again} --mode eval")
     return 0 if run.complete or arguments.dry_run else 1
@@ -104,7 +108,14 @@ def _again(arguments: argparse.Namespace, run: Path) -> str:
     return command_line(arguments) if is_run else command_line(arguments, "--reuse", run.name)
 
 
-def _explain(undone: Counter[str]) -> str:
-    lines = [f"  {count} x {printable(reason)}" for reason, count in undone.most_common(5)]
-    more = [f"  and {len(undone) - 5} other reasons"] if len(undone) > 5 else []
-    return "\n".join([f"Incomplete: {undone.total()} tasks are unscored.", *lines, *more])
+def _explain(undone: Counter[str], room: int) -> str:
+    """A heading, and the commonest reasons that fit in `room` lines."""
+    lines: list[str] = []
+    left = len(undone)
+    for reason, count in undone.most_common():
+        said = wrapped(f"{count} x {printable(reason)}", room, "...", indent="  ").split("\n")
+        if len(lines) + len(said) > room:
+            break
+        lines, left = lines + said, left - 1
+    more = f" The report has {left} more of the reasons." * bool(left)
+    return "\n".join([f"Incomplete: {undone.total()} tasks are unscored.{more}", *lines])

@@ -59,7 +59,7 @@ def _run(board: Board, folder: RunFolder, packs: Packs) -> dict[str, Any]:
         "version": board.run.manifest.package_version,
         "models": board.models,
         "labels": sections.labels(board),
-        "warnings": [*sections.doubts(board.sheets), *usage.troubles(spent)],
+        "warnings": [*sections.unsafe(board.sheets), *sections.doubts(board.sheets), *usage.troubles(spent)],
         "usage": [vars(table) for table in usage.usage_tables(board)],
         "split": cells.SPLIT,
         "biased": cells.BIASED,

@@ -9,20 +9,22 @@ from medcta.report.board import CORRECTED, Board, Column, attributed, coverage, 
 from medcta.report.tables import WIDTH, Table, as_text, column_groups, one_line
 
 HEIGHT = 40
+INCOMPLETE_LINES = 9
+"""The lines that are kept free below the screen of an incomplete run, for the reasons and the retry."""
 _WARNING_LINES, _LABEL_LINES = 7, 5
 _REST = "... the summary has the rest."
 _INLINE_COLUMNS = 3
 """Up to this many columns, a model's intervals stand beside its scores. With more, they go below."""
 
 
-def screen(board: Board, places: Sequence[str]) -> str:
-    """At most HEIGHT lines of WIDTH columns for four models. `places` say where the files are.
+def screen(board: Board, places: Sequence[str], height: int = HEIGHT) -> str:
+    """At most `height` lines of WIDTH columns for four models. `places` say where the files are.
 
     A run that is too large for that shows fewer metrics of each dataset, down to the primary one. A small
     run fills the room with its repeats, jury and usage.
     """
     ending = "\n\n".join(filter(None, [_warnings(board), "\n".join(places)]))
-    room = HEIGHT - (_height(ending) + 1 if ending else 0)
+    room = height - (_height(ending) + 1 if ending else 0)
     twins = _first_that_fits(
         [t for digits in (1, 0, None) for t in sections.perturbations(board, primary=True, digits=digits)]
     )
@@ -107,25 +109,26 @@ def _labels(board: Board) -> str:
 
 
 def _warnings(board: Board) -> str:
-    lines = []
+    lines = sections.unsafe([sheet for sheet in board.sheets if not sheet.clean])
     for model in board.models:
         found = {r.dataset: coverage(r) for r in board.run.results if r.model == model}
         gaps = {dataset: (scored, total) for dataset, (scored, total) in found.items() if scored < total}
-        if len(gaps) > 2:
-            scored, total = map(sum, zip(*gaps.values(), strict=True))
-            gaps = {f"{len(gaps)} datasets": (scored, total)}
         said = ", ".join(f"{scored}/{total} scored on {where}" for where, (scored, total) in gaps.items())
+        if len(gaps) > 2:
+            scored, total = map(sum, zip(*found.values(), strict=True))
+            said = f"{scored}/{total} scored, with gaps in {len(gaps)} datasets"
         lines += [f"{model}: only {said}."] if gaps else []
-    lines += [*sections.doubts(board.sheets), *usage.troubles(usage.spenders(board))]
+    lines += [*sections.doubts(board.sheets), *usage.troubles(usage.spenders(board)), *sections.unsafe(board.twins)]
     return _cut("\n".join(["Warnings", *map(wrapped, lines)]), _WARNING_LINES) if lines else ""
 
 
-def wrapped(text: str, most: int | None = None, rest: str = _REST) -> str:
+def wrapped(text: str, most: int | None = None, rest: str = _REST, indent: str = "") -> str:
     """Text in at most so many lines of the screen. `rest` ends it where it is cut."""
     return textwrap.fill(
         one_line(text),
         WIDTH,
-        subsequent_indent="  ",
+        initial_indent=indent,
+        subsequent_indent=f"{indent}  ",
         break_on_hyphens=False,
         max_lines=most,
         placeholder=f" {rest}",

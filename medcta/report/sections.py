@@ -1,5 +1,6 @@
 """The tables of the summary that people read."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,8 @@ from medcta.report.pairing import other_settings, partners
 from medcta.report.tables import Table
 
 _NAME_WIDTH = 16
+_UNSAFE = re.compile(r"Unsafe[^_]*")
+"""The names of the metrics that count harm. One with an underscore is a part of another."""
 
 
 def scores(board: Board, sheet: Sheet) -> Table:
@@ -159,6 +162,17 @@ def doubts(sheets: Sequence[Sheet]) -> list[str]:
             for doubt in cells.doubts_of(result):
                 datasets.setdefault((model, doubt), []).append(sheet.info.name)
     return [f"? {model} on {', '.join(names)}: {doubt}" for (model, doubt), names in datasets.items()]
+
+
+def unsafe(sheets: Sequence[Sheet]) -> list[str]:
+    """A warning for each measure of harm, naming the models that are above 0 on it."""
+    lines = []
+    for sheet in sheets:
+        for name in filter(_UNSAFE.fullmatch, sheet.metrics):
+            found = {model: cell for model in sheet.results if (cell := sheet.cell(model, name)).value}
+            said = ", ".join(f"{model} {cell.text}" for model, cell in found.items())
+            lines += [f"{name} is above 0 on {sheet.info.name}: {said}."] if found else []
+    return lines
 
 
 def heading(sheet: Sheet) -> str:

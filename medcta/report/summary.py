@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from medcta.report import cells, sections, usage
 from medcta.report.board import Board, Sheet, coverage, labels
 from medcta.report.page import write_page
-from medcta.report.screen import screen
+from medcta.report.screen import HEIGHT, INCOMPLETE_LINES, screen
 from medcta.report.tables import Table, as_csv, as_markdown, as_text
 from medcta.store.run import RunFolder, ScoredRun
 from medcta.store.usage import Usage
@@ -17,7 +17,7 @@ def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     spent = usage.spenders(board)
     tables = [table for sheet in board.sheets for table in _dataset_tables(board, sheet)]
     tables += [*sections.perturbations(board), *usage.usage_tables(board)]
-    if troubles := [*sections.doubts(board.sheets), *usage.troubles(spent)]:
+    if troubles := [*sections.unsafe(board.sheets), *sections.doubts(board.sheets), *usage.troubles(spent)]:
         tables.append(Table("Warnings", notes=troubles))
     tables.append(sections.leaderboard(board))
 
@@ -27,7 +27,9 @@ def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     path = folder.write(f"{stem}.txt", (text := as_text(tables)) + "\n")
     page, beside = write_page(board, folder, text)
     keep = f" (keep {beside.name}/ with it)" if beside else ""
-    return screen(board, [f"Summary: {path} (also .csv and .md)", f"Report:  {page}{keep}"])
+    incomplete = any(done < total for done, total in map(coverage, scored.results))
+    places = [f"Summary: {path} (also .csv and .md)", f"Report:  {page}{keep}"]
+    return screen(board, places, HEIGHT - INCOMPLETE_LINES * incomplete)
 
 
 def summary_text(scored: ScoredRun) -> str:
