@@ -43,13 +43,14 @@ class Endpoints:
         self._share_at = share_at or {}
         self._specs, self._concurrency, self._share = list(specs), concurrency, share
         self._gates: dict[str, Gate] = {}
-        self._clients: dict[int, Client] = {}
+        self._clients: dict[tuple[int, str], Client] = {}
         self._callers: list[Caller] = []
         self._halted: str | None = None
         self._devices: defaultdict[str, Device] = defaultdict(Device)
 
     def client(self, spec: ModelSpec, role: str = "model") -> Client:
-        if id(spec) not in self._clients:
+        """One client for each role that a model has, so that a failure names the role that met it."""
+        if (key := (id(spec), role)) not in self._clients:
             if self.budget is not None and spec.rates is None:
                 raise InputError(
                     f"a budget needs prices: give {role} {spec.abbr} price=dict(input=..., output=...)"
@@ -68,8 +69,8 @@ class Endpoints:
             patient = "retry" not in spec.model_fields_set
             caller = Caller(name, gate, spec.retry, spec.timeout, self._check_budget, patient)
             self._callers.append(caller)
-            self._clients[id(spec)] = Client(spec, caller, self, role)
-        return self._clients[id(spec)]
+            self._clients[key] = Client(spec, caller, self, role)
+        return self._clients[key]
 
     def device(self, command: str) -> Device:
         return self._devices[device_of(command)]
@@ -122,8 +123,8 @@ class Endpoints:
     async def close(self) -> None:
         servers = [server for device in self._devices.values() for server in device.servers.values()]
         await asyncio.gather(*(server.stop() for server in servers))
-        for client in self._clients.values():
-            if close := getattr(client.spec.provider, "close", None):
+        for spec in {id(client.spec): client.spec for client in self._clients.values()}.values():
+            if close := getattr(spec.provider, "close", None):
                 await close()
 
     def _gate(self, address: str, concurrency: int, query_per_second: float | None) -> Gate:
