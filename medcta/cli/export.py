@@ -26,9 +26,13 @@ _NAMES = {
 }
 _PICTURES = (".pdf", ".svg", ".png")
 _BY_SUFFIX = {".tex": "latex", ".jsonl": "messages"} | dict.fromkeys(_PICTURES, "figure")
+_NOT_WRITTEN = re.compile(
+    r"\.(jpe?g|gif|tiff?|bmp|webp|e?ps|emf|docx?|odt|rtf|pptx?|html?|md|json|xml|ya?ml|tsv|parquet|pkl|zip|gz)"
+)
+"""The endings of formats that are not ours. Any other unknown name, such as scores.txt, gets CSV."""
 _PAPER = ("latex", "figure")
 _FORMATS_OF = {
-    **dict.fromkeys(("model", "dataset"), ("csv", "messages", *_PAPER)),
+    **dict.fromkeys(("model", "dataset"), ("csv", "messages", "ratings", *_PAPER)),
     **dict.fromkeys(("primary", "rules", "against", "label"), _PAPER),
     "metric": ("csv", *_PAPER),
     "figure": ("figure",),
@@ -107,7 +111,7 @@ def _export(arguments: argparse.Namespace) -> int:
                 if form == "ratings" or _RATINGS.search(file.read(1000)):
                     raise InputError(f"{out} may hold your ratings; name another file with --out")
         if form == "ratings":
-            write_sheet(folders[0].load(), out, arguments.sample)
+            write_sheet(_to_rate(folders[0].load(), arguments), out, arguments.sample)
         elif form == "figure":
             write_atomic(out, _figure(folders, arguments, out))
         else:
@@ -123,6 +127,12 @@ def _format(arguments: argparse.Namespace) -> str:
     suggested = (
         "figure" if arguments.figure else arguments.out and _BY_SUFFIX.get(arguments.out.suffix.lower())
     )
+    out = arguments.out
+    if out and not (arguments.format or suggested or out.is_dir()) and _NOT_WRITTEN.fullmatch(out.suffix.lower()):
+        raise InputError(
+            f"--out {out}: medcta does not write {out.suffix} files. End the name in one of "
+            f".csv, {', '.join(_BY_SUFFIX)}, or choose the content with --format"
+        )
     form: str = arguments.format or suggested or "csv"
     for flag, formats in _FORMATS_OF.items():
         if getattr(arguments, flag) not in (None, False, []) and form not in formats:
@@ -142,8 +152,15 @@ def _text(form: str, folders: Sequence["RunFolder"], arguments: argparse.Namespa
         return _messages(folders, runs, arguments)
     if form == "latex":
         return [as_latex(_exhibit(runs, arguments))]
-    rows = rating_rows(runs[0], arguments.sample) if form == "ratings" else _score_rows(runs, arguments)
-    return (as_csv([row]) for row in rows)
+    if form == "ratings":
+        return [as_csv(rating_rows(_to_rate(runs[0], arguments), arguments.sample))]
+    return (as_csv([row]) for row in _score_rows(runs, arguments))
+
+
+def _to_rate(run: "ScoredRun", arguments: argparse.Namespace) -> "ScoredRun":
+    """The run with the chosen models and datasets. A perturbed twin is left out unless it is named."""
+    (run,), wants = _narrowed([run], arguments), read_choices(arguments).wants
+    return dataclasses.replace(run, results=[r for r in run.results if wants(run.datasets[r.dataset])])
 
 
 def _figure(folders: Sequence["RunFolder"], arguments: argparse.Namespace, out: Path) -> bytes:
