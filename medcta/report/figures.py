@@ -39,6 +39,8 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "medcta",
 }
 _ABSENT: dict[str, Any] = {"ha": "center", "va": "center", "color": _GREY, "fontsize": 6.5}
+# A word, since a star beside a point would be read as significance.
+_PARTIAL: dict[str, Any] = {"textcoords": "offset points", "color": _GREY, "fontsize": 5.5}
 _NO_DATE: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
 
@@ -53,7 +55,7 @@ def as_figure(exhibit: Exhibit, kind: str, file_type: str) -> bytes:
     with matplotlib.rc_context(_STYLE):
         figure, notes = draw(exhibit, panels)
         if any(cell.partial for panel in panels for cell in panel.cells.values()):
-            notes.append("* Over the scored tasks only.")
+            notes.append("Partial: over the scored tasks only.")
         if text := one_line(" ".join([*notes, *exhibit.notes(panels)])):
             figure.text(
                 0.01,
@@ -118,7 +120,8 @@ def _cost(exhibit: Exhibit, panels: Sequence[Panel]) -> tuple[Figure, list[str]]
                     x, cell.low or cell.value * (cell.low is None), cell.high or cell.value, colour, lw=1
                 )
                 axes.plot(x, cell.value, shape, color=colour, ms=4.5, label=one_line(exhibit.titles[entrant]))
-                axes.annotate("*" * cell.partial, (x, cell.value), (3, 1), textcoords="offset points")
+                if cell.partial:
+                    axes.annotate("partial", (x, cell.value), (4, 0), va="center", **_PARTIAL)
         if panel.floor is not None:
             axes.axhline(panel.floor, color=_GREY, lw=0.7, ls=":", label="scripted floor")
         amounts = [x for (_, dataset), x in spent.items() if dataset == panel.dataset and x]
@@ -208,7 +211,7 @@ def _point(
         axes.hlines(row, low, high, _BLUE, lw=1.2)
     axes.plot(value, row, "o", color=_BLUE, ms=4, zorder=3, **look)
     if partial:
-        axes.annotate("*", (value, row), (2, 1), textcoords="offset points")
+        axes.annotate("partial", (value, row), (0, 3.5), ha="center", **_PARTIAL)
 
 
 def _legend(figure: Figure, grid: Sequence[Axes], across: int) -> None:
