@@ -91,9 +91,9 @@ def task_lines(
 
 def _score_lines(episode: EpisodeResult) -> Iterator[str]:
     scores = {name: score for name, score in episode.scores.items() if score.total or not score.scored}
-    yield ", ".join(
-        f"{n} {f'{s.value:g}/{s.total:g}' if s.scored else 'unscored'}" for n, s in scores.items()
-    )
+    # A count, like a score from 0 to 1, has a total of 1, which says nothing.
+    points = {name: f"{s.value:g}/{s.total:g}".removesuffix("/1") for name, s in scores.items()}
+    yield ", ".join(f"{name} {points[name] if s.scored else 'unscored'}" for name, s in scores.items())
     if view := episode.view:
         yield from [f"Failure: {view.failure}"] if view.failure else []
         yield from (f"-- {e.label}\n{e.text}" for e in view.entries if e.label in (FAILURE_ENTRY, LOG_ENTRY))

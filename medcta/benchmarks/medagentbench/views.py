@@ -65,7 +65,7 @@ def _key(task: EhrTask, episode: EhrEpisode) -> str:
     """What passes, given the chart as it was in this episode."""
     answer, orders = expected_answer(task, episode.chart), expected_orders(task, episode.chart)
     writes = " and ".join(order.resource_type for order in orders) or "none"
-    return f"Answer: {'any' if answer is None else show(answer)}\nWrites: {writes}"
+    return f"Expected answer: {'any' if answer is None else show(answer)}\nExpected writes: {writes}"
 
 
 def _entry(command: Command, outcome: Outcome | None) -> Entry:

@@ -94,7 +94,7 @@ def _grade_step(
     if not (lost := [name for name in names if earned[name + rules].value < 0.5]):
         return Mark(ok=True), None
     mends = [cause for name in lost for cause, gain in earned[f"{name}_corrected"].causes.items() if gain > 0]
-    cause = f"Loses {', '.join(name + rules for name in lost)}: {_what_is_wrong(move, wanted)}"
+    cause = f"Loses {', '.join(name + rules for name in lost)}: {_what_is_wrong(move, reading)}"
     if mends and all(earned[f"{name}_corrected"].value >= 0.5 for name in lost):
         if mends[0] == FORMATTING and move.calls and move.calls[0].error:
             cause = f"Loses {', '.join(lost)}: the published parser cannot read this reply."
@@ -106,7 +106,10 @@ def _grade_step(
     return Mark(ok=False, cause=cause), fault.replace("_", " ")
 
 
-def _what_is_wrong(move: Move, wanted: Move) -> str:
+def _what_is_wrong(move: Move, reading: ParsedStep) -> str:
+    wanted = reading.wanted
+    if wanted.calls and reading.corrected.calls and not move.calls:
+        return "the reply also holds a Final Answer, so the published parser takes it as an answer."
     if move.calls and (error := move.calls[0].error):
         return f"the call is invalid. {error}"
     if _label(move) != _label(wanted):
