@@ -64,18 +64,21 @@ function failuresCard(dataset, episodes) {
   const classes = [...totals.keys()].sort((a, b) => totals.get(b) - totals.get(a));
   const rows = (some) =>
     dataset.results.map((result) => {
-      const [counts, [scored, all]] = [tally(failures(result)), result.coverage];
+      const [counts, all] = [tally(failures(result)), episodes.get(result).length];
+      const scored = episodes.get(result).filter((episode) => !isUndecided(dataset, episode)).length;
+      const others = sum(classes.filter((name) => !some.includes(name)).map((name) => counts.get(name) ?? 0));
       const count = (number, show) => counter(number, { ...whose(dataset, result), show });
       const part = (title, number, background) => h("i", { title, style: { width: percent(number / all), background } });
       const bar = h("div.stack", classes.map((name, index) => part(name, counts.get(name) ?? 0, colour(index))), part("unscored", all - scored, "var(--rule)"));
-      const rest = [count(all - scored, "unscored"), count(scored - sum([...counts.values()]), "passed"), count(all, ""), bar];
+      const rest = [...(some.length < classes.length ? [others] : []), count(all - scored, "undecided"), count(scored - sum([...counts.values()]), "passed"), count(all, ""), bar];
       return [named(result), ...some.map((name) => count(counts.get(name), `failure:${name}`)), ...rest];
     });
-  const header = (some) => ["Model", ...some.map((name) => [swatch(classes.indexOf(name)), name]), "Unscored", "No failure", "Episodes", "Share of episodes"];
+  const rest = (some) => [...(some.length < classes.length ? ["Other classes"] : []), "Unscored", "No failure", "Episodes", "Share of episodes"];
+  const header = (some) => ["Model", ...some.map((name) => [swatch(classes.indexOf(name)), name]), ...rest(some)];
   return card(
     "Failures by class",
-    note("Each episode counts once. ", dataset.repeats > 1 && `Models play each task ${dataset.repeats} times and baselines once, so compare the bars.`),
-    (classes.length ? inGroups(classes, 7) : [[]]).map((some) => table("bars", [header(some)], rows(some))),
+    note(`Each episode counts once, and is unscored here only if it has no ${dataset.primary}. `, dataset.repeats > 1 && `Models play each task ${dataset.repeats} times and baselines once, so compare the bars.`),
+    (classes.length ? inGroups(classes, classes.length > MAX_COLUMNS ? MAX_COLUMNS - 1 : MAX_COLUMNS) : [[]]).map((some) => table("bars", [header(some)], rows(some))),
   );
 }
 

@@ -67,8 +67,8 @@ const hue = (metric, [value, total]) => (isRanked(metric) ? (value >= total ? "g
 const shownMetrics = ({ dataset, episode }) => plainMetrics(dataset).map(({ name }) => ruled(dataset, name)).filter(({ name }) => episode.scores[name] !== undefined);
 
 function outcomeTag(dataset, episode) {
-  if (isUnscored(episode)) return h("span.tag.warn", "unscored");
-  return failureOf(dataset, episode) && h("span.tag.bad", failureOf(dataset, episode));
+  const [failure, unscored] = [failureOf(dataset, episode), isUndecided(dataset, episode) ? "unscored" : "partly scored"];
+  return [failure && h("span.tag.bad", failure), isUnscored(episode) && h("span.tag.warn", unscored)];
 }
 
 function chips(side) {

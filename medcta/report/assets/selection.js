@@ -8,9 +8,12 @@ const isUnscored = (episode) => Object.values(episode.scores).includes(null);
 const isSplit = (votes = {}) => Math.max(...Object.values(votes)) - Math.min(...Object.values(votes)) >= run.split - ROUNDING;
 const confusionOf = (episode) => episode[rules()]?.confusion ?? [];
 
-// An episode has at most one class, and an unscored one has none. A benchmark need not name every failure.
+// The primary metric decides whether an episode can be classed. Other metrics may be unscored.
+const isUndecided = (dataset, episode) => isUnscored(episode) && !episode.scores[ruled(dataset, dataset.primary).name];
+
+// An episode has at most one class, and an undecided one has none. A benchmark need not name every failure.
 function failureOf(dataset, episode) {
-  if (isUnscored(episode)) return null;
+  if (isUndecided(dataset, episode)) return null;
   const primary = ruled(dataset, dataset.primary);
   const pointless = isRanked(primary) && episode.scores[primary.name]?.[0] === 0;
   return episode[rules()]?.failure || (pointless ? `no points on ${dataset.primary}` : null);
@@ -50,9 +53,10 @@ function filters(dataset, episodes, metric, pair) {
     ["nonzero", `${name} above zero`, points((value) => value !== 0)],
     ["split", `jury split on ${name}`, (episode) => isSplit(episode.votes[name])],
     ["failed", "any failure", failure],
-    ["passed", "no failure", (episode) => !failure(episode) && !isUnscored(episode)],
+    ["passed", "no failure", (episode) => !failure(episode) && !isUndecided(dataset, episode)],
     ...sorted(failure).map((found) => [`failure:${found}`, `failure: ${found}`, (episode) => failure(episode) === found]),
-    ["unscored", "unscored", isUnscored],
+    ["undecided", `unscored on ${dataset.primary}`, (episode) => isUndecided(dataset, episode)],
+    ["unscored", "unscored on any metric", isUnscored],
     ["scored", "scored on every metric", (episode) => !isUnscored(episode)],
     ...sorted((e) => Object.keys(causesOf(e))).map((cause) => [`cause:${cause}`, `corrected for: ${cause}`, (e) => Object.hasOwn(causesOf(e), cause)]),
     ...sorted(pairsOf).map((key) => [key, key.replace(":", ": "), (episode) => pairsOf(episode).includes(key)]),

@@ -46,10 +46,13 @@ async function tasksView() {
   const { controls, unknown, dataset, result, metric, other, tasks, episodes, matching } = chosen;
   if (unknown) return [h("div.controls", controls), empty(`The address asks for “${state.get(unknown)}”, which is not here. Choose another above.`)];
   const [list, detail, count, total] = [h("div.list"), h("div.detail"), h("b.count"), h("span.tally")];
-  const isWanted = ({ task, repeat }) => task === state.get("task") && repeat === Number(state.get("repeat"));
-  // A baseline plays each task once, so its one episode stands beside every repeat.
+  // A baseline plays each task once, so its one episode stands for every repeat.
+  const isWanted = ({ task, repeat }) => task === state.get("task") && (isAdded(result) || repeat === Number(state.get("repeat")));
   const rivals = other && new Map(other.episodes.map((episode) => [`${episode.repeat} ${episode.task}`, episode]));
   const rivalOf = ({ task, repeat }) => rivals.get(`${repeat} ${task}`) ?? rivals.get(`0 ${task}`);
+  // Two sides can differ on a task and still tie in one of its repeats.
+  const leadIn = (episode) => pairUp([episode], metric.name, [rivalOf(episode)].filter(Boolean), other.metric?.name).lead.get(episode.task);
+  const isExample = (episode) => !["differ", "ahead", "behind"].includes(chosen.show) || LEADS[chosen.show][1](leadIn(episode));
   let [found, opening, searching] = [[], 0, 0];
 
   // The address decides which task is open, whatever the filters list.
@@ -60,7 +63,8 @@ async function tasksView() {
     const sides = episode && [{ dataset, result, episode }, ...(other ? [{ ...other, episode: rivalOf(episode) }] : [])];
     const content = episode ? await episodeCard(sides).catch((error) => empty(error.message)) : empty(absent);
     const stray = episode && !found.includes(episode) && bullets("warnings", ["This episode does not match the filters, so it is not in the list."]);
-    if (turn === opening) detail.replaceChildren(h("div", stray, content));
+    const elsewhere = episode && !isExample(episode) && bullets("labels", ["The difference on this task comes from another of its runs."]);
+    if (turn === opening) detail.replaceChildren(h("div", stray || elsewhere, content));
   };
   const pick = ({ task, repeat }) => change({ dataset: dataset.name, model: keyOf(result), task, repeat }, { replace: true });
   const item = (episode) => {
@@ -85,7 +89,7 @@ async function tasksView() {
     found = hits instanceof Error ? [] : hits.sort((a, b) => tasks.get(a.task).index - tasks.get(b.task).index || a.repeat - b.repeat);
     count.textContent = hits.message ?? `${found.length} of ${plural(episodes.length, "episode")}`;
     total.textContent = found.length ? describe(chosen, found) : "";
-    if (!state.get("task") && found.length && detail.isConnected) pick(found[0]);
+    if (!state.get("task") && found.length && detail.isConnected) pick(found.find(isExample) ?? found[0]);
     await fill(PAGE);
   };
   list.onkeydown = (event) => {
