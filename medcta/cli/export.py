@@ -128,7 +128,11 @@ def _format(arguments: argparse.Namespace) -> str:
         "figure" if arguments.figure else arguments.out and _BY_SUFFIX.get(arguments.out.suffix.lower())
     )
     out = arguments.out
-    if out and not (arguments.format or suggested or out.is_dir()) and _NOT_WRITTEN.fullmatch(out.suffix.lower()):
+    if (
+        out
+        and not (arguments.format or suggested or out.is_dir())
+        and _NOT_WRITTEN.fullmatch(out.suffix.lower())
+    ):
         raise InputError(
             f"--out {out}: medcta does not write {out.suffix} files. End the name in one of "
             f".csv, {', '.join(_BY_SUFFIX)}, or choose the content with --format"

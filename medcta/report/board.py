@@ -157,7 +157,9 @@ class Sheet:
     def remarks(self) -> list[str]:
         """Each label or gap in coverage once, naming the models that it concerns unless that is all."""
         counts = {model: coverage(result) for model, result in self.results.items()}
-        gaps = {m: [f"only {scored}/{total} scored"] * (scored < total) for m, (scored, total) in counts.items()}
+        gaps = {
+            m: [f"only {scored}/{total} scored"] * (scored < total) for m, (scored, total) in counts.items()
+        }
         shared = attributed({model: setting(self.info, result) for model, result in self.results.items()})
         return [*shared, *pooled(self.results, named=True), *attributed(gaps)]
 

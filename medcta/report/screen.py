@@ -118,7 +118,11 @@ def _warnings(board: Board) -> str:
             scored, total = map(sum, zip(*found.values(), strict=True))
             said = f"{scored}/{total} scored, with gaps in {len(gaps)} datasets"
         lines += [f"{model}: only {said}."] if gaps else []
-    lines += [*sections.doubts(board.sheets), *usage.troubles(usage.spenders(board)), *sections.unsafe(board.twins)]
+    lines += [
+        *sections.doubts(board.sheets),
+        *usage.troubles(usage.spenders(board)),
+        *sections.unsafe(board.twins),
+    ]
     return _cut("\n".join(["Warnings", *map(wrapped, lines)]), _WARNING_LINES) if lines else ""
 
 
