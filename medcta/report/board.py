@@ -95,6 +95,7 @@ def attributed(said: dict[str, list[str]]) -> list[str]:
     """Each distinct remark once, followed by whom it concerns unless that is everyone.
 
     For example, {"a": ["synthetic", "replayed"], "b": ["synthetic"]} gives "synthetic" and "replayed (a)".
+    All the subjects that are named MODEL@RUN after one run are called "rows @RUN".
     """
     concerned: dict[str, list[str]] = {}
     for subject, found in said.items():
@@ -103,6 +104,9 @@ def attributed(said: dict[str, list[str]]) -> list[str]:
 
     def whose(subjects: list[str]) -> str:
         others = [subject for subject in said if subject not in subjects]
+        run = "@" + subjects[0].rpartition("@")[2]
+        if others and len(subjects) > 1 and subjects == [name for name in said if name.endswith(run)]:
+            return f" (rows {run})"
         names = f"all but {', '.join(others)}" if 2 * len(others) < len(subjects) else ", ".join(subjects)
         return f" ({names})" if others else ""
 
@@ -161,7 +165,10 @@ class Sheet:
             m: [f"only {scored}/{total} scored"] * (scored < total) for m, (scored, total) in counts.items()
         }
         shared = attributed({model: setting(self.info, result) for model, result in self.results.items()})
-        return [*shared, *pooled(self.results, named=True), *attributed(gaps)]
+        if len(short := attributed(gaps)) > 2:
+            scored, total = map(sum, zip(*counts.values(), strict=True))
+            short = [f"only {scored}/{total} scored, over all models"]
+        return [*shared, *pooled(self.results, named=True), *short]
 
     def _best(self, role: str) -> dict[str, tuple[float, str]]:
         """By metric, the highest score of the baselines in this role, and whose it is."""

@@ -33,7 +33,7 @@ class Comparison:
     tasks: int
     p: float
     cautions: dict[str, str]
-    """Each caution's text, and what differs between the sides, such as "judges". That may be empty."""
+    """Each caution's text, and what differs between the runs, such as "tasks", if that is its cause."""
     p_holm: float = 1
 
     @property
@@ -94,7 +94,8 @@ def compare(runs: Sequence[ScoredRun], choices: Choices) -> tuple[list[Compariso
             skipped[f"{a.name} and {b.name} have no dataset in common"] = None
         for dataset in common:
             require_same_data(dataset, a.runs[dataset], b.runs[dataset])
-            wanted = choices.metrics_of([a.runs[dataset], b.runs[dataset]], a.runs[dataset].datasets[dataset])
+            holders = [e.runs[dataset] for e in (*chosen, b) if dataset in e.runs]
+            wanted = choices.metrics_of(holders, a.runs[dataset].datasets[dataset])
             for metric in (metric for metric in wanted if metric.kind == "share"):
                 if comparison := compare_pair(dataset, metric, a, b):
                     found.append(comparison)
@@ -187,12 +188,13 @@ def compare_pair(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Compar
 def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[tuple[str, str]]:
     """What else differs between the two sides, and could explain their difference."""
 
-    def differ(what: str, *values: object, more: str = "") -> tuple[str, str]:
-        """Across runs it names the runs, so that every pair of their models shares one caution."""
+    def differ(what: str, *values: object, more: str = "", of_runs: bool = True) -> tuple[str, str]:
+        """A difference of runs names the runs, so that every pair of their models shares one caution."""
         paths = [str(entrant.runs[dataset].path) for entrant in (a, b)]
-        sides = sorted(zip(paths if paths[0] != paths[1] else (a.name, b.name), values, strict=True))
+        of_runs &= paths[0] != paths[1]
+        sides = sorted(zip(paths if of_runs else (a.name, b.name), values, strict=True))
         said = ", ".join(f"{value or 'none'} for {who}" for who, value in sides)
-        return f"different {what}: {said}{more}", what.removesuffix(f" of {dataset}")
+        return f"different {what}: {said}{more}", what.removesuffix(f" of {dataset}") if of_runs else ""
 
     x, y = a.results[dataset], b.results[dataset]
     ours, theirs = (entrant.runs[dataset].datasets[dataset] for entrant in (a, b))
@@ -203,7 +205,8 @@ def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[
     if {x.role, y.role} <= {"model", "scripted"}:  # an added baseline records no conditions
         for name in x.conditions | y.conditions:
             if x.conditions.get(name) != y.conditions.get(name):
-                yield differ(name, *(", ".join(result.conditions.get(name, ())) for result in (x, y)))
+                values = (", ".join(result.conditions.get(name, ())) for result in (x, y))
+                yield differ(name, *values, of_runs=all(_is_shared(name, dataset, e) for e in (a, b)))
     if ours.version != theirs.version:
         yield differ(f"prompts or settings of {dataset}", *(f"version {i.version}" for i in (ours, theirs)))
     if releases[0] != releases[1]:
@@ -215,3 +218,9 @@ def _cautions(dataset: str, metric: Metric, a: Entrant, b: Entrant) -> Iterator[
         yield "some tasks are unscored, and only those scored on both sides count", ""
     if any(cells.is_biased(result, metric.name) for result in (x, y)):
         yield cells.BIASED, ""
+
+
+def _is_shared(condition: str, dataset: str, entrant: Entrant) -> bool:
+    """Whether every model of the entrant's run played under the same condition."""
+    results = (result for result in entrant.runs[dataset].results if result.dataset == dataset)
+    return len({tuple(result.conditions.get(condition, ())) for result in results}) == 1

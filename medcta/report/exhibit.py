@@ -56,12 +56,7 @@ class Exhibit:
         titles = {panel.dataset: panel.dataset_title for panel in panels}
         # Within one run, the labels and the mark for unscored tasks already say what a caution would.
         differences = dict.fromkeys(
-            what
-            for panel in panels
-            for test in panel.comparisons
-            if test.a.runs[panel.dataset] is not test.b.runs[panel.dataset]
-            for what in test.cautions.values()
-            if what
+            what for panel in panels for test in panel.comparisons for what in test.cautions.values() if what
         )
         cautions = [f"the runs have different {', '.join(differences)}"] if differences else []
         cautions += [BIASED] * any(cell.biased for panel in panels for cell in panel.cells.values())

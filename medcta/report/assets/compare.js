@@ -32,7 +32,7 @@ async function compareView() {
   const biased = found.some(({ ours, theirs, metric }) => [ours, theirs].some((result) => result.cells[metric.name].biased));
   return [
     bullets("labels", run.labels),
-    bullets("warnings", [...datasets.flatMap((dataset) => dataset.doubts), ...(biased ? [`* Caution: ${run.biased}.`] : [])]),
+    bullets("warnings", [...datasets.flatMap((dataset) => dataset.doubts), ...(biased ? [`Caution: ${run.biased}.`] : [])]),
     controls,
     card(
       `A: ${plainName(a)}; B: ${plainName(b)}`,
@@ -59,7 +59,7 @@ function comparisonRow({ dataset, name, metric, ours, theirs, first, second, lea
     plot(gap, scale),
     ...["ahead", "behind", "tied"].map(tasks),
     p < 0.001 ? "<0.001" : fixed(p, 3),
-    [verdict, partial && h("b.flag.partial", "*")],
+    [verdict, partial && h("small", "partly scored")],
   ];
 }
 
