@@ -81,10 +81,13 @@ class Stored:
     def is_a(self, kind, detail, episode):
         if kind == "split":
             return len(set(episode.scores[self.metric.name].votes.values())) > 1
-        if not all(score.scored for score in episode.scores.values()):
-            return kind in ("", "unscored")
+        if kind == "scored":
+            return all(score.scored for score in episode.scores.values())
+        primary = episode.scores.get("Gacc" if self.to["dataset"] == ROLLOUT else "ToolAcc")
+        if primary and not primary.scored:
+            return kind in ("", "undecided")
         failure = self.breakdown(episode).failure
-        return {"failure": failure == detail, "passed": not failure, "unscored": False}.get(kind, True)
+        return {"failure": failure == detail, "passed": not failure, "undecided": False}.get(kind, True)
 
     def paired(self, kind):
         to = self.to
@@ -135,7 +138,7 @@ def test_every_number_opens_the_episodes_that_it_counts(medcta, serve, report):
         )
         kinds[to.get("show", "all").partition(":")[0]] += 1
     assert kinds.keys() >= {
-        *("all", "counted", "nonzero", "cause", "confusion", "failure", "passed", "scored", "unscored"),
+        *("all", "counted", "nonzero", "cause", "confusion", "failure", "passed", "scored"),
         *("split", "paired", "ahead", "tied"),
     }
 
@@ -145,7 +148,8 @@ def test_every_number_opens_the_episodes_that_it_counts(medcta, serve, report):
         "rows => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
     )
     for cells, row in zip(shown, csv.DictReader(io.StringIO(compared)), strict=True):
-        assert [*cells[:3], cells[-1]] == [row["metric"], row["score_a"], row["score_b"], row["verdict"]]
+        verdict = row["verdict"] + "partly scored" * ("unscored" in row["cautions"])
+        assert [*cells[:3], cells[-1]] == [row["metric"], row["score_a"], row["score_b"], verdict]
         ends = [float(end) for end in cells[4].split(" to ")]
         assert ends == pytest.approx([float(row["low"]), float(row["high"])], abs=0.056)
         assert float(cells[-2]) == pytest.approx(float(row["p_holm"]), abs=0.001)
@@ -161,7 +165,11 @@ def test_every_number_opens_the_episodes_that_it_counts(medcta, serve, report):
     # Each episode is in one class, though the judges left some half scored.
     visit(page, view="failures", dataset=ROLLOUT)
     *classes, total = map(int, page.locator(".bars tbody tr").nth(1).locator("td").all_inner_texts()[1:-1])
-    assert sum(classes) == total == 10
+    assert sum(classes) == total == 10 and classes[-2] == 0
+
+    # A baseline's one episode stands for every repeat.
+    visit(page, view="tasks", model="baseline/reference", task="1", repeat="1")
+    expect(page.locator(".detail h2")).to_contain_text("Task 1")
 
 
 def test_the_address_the_rules_and_the_layout(medcta, serve, report, monkeypatch):

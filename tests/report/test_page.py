@@ -82,6 +82,7 @@ def test_fhir_transcripts_are_shown(medcta, report):
         show(page, view)
     expect(page.locator(".steps")).to_contain_text("GET http://ehr.test/fhir/")
     expect(page.locator(".entry .aside").first).to_contain_text("Results: 1\nPatient ")
+    expect(page.locator(".entry").last).to_contain_text("Expected answer: ")
     page.get_by_text("The whole result").first.click()
     assert json.loads(page.locator(".text.whole").inner_text())["resourceType"] == "Bundle"
     show(page, "Slices")

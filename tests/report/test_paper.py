@@ -110,6 +110,7 @@ def test_tables_and_figures_from_several_runs(medcta, run):
 
     for flags, says in {
         ("--format=figure", "-o", "figure.jpg"): "must end in .pdf, .svg, .png",
+        ("-o", "figure.JPG"): "End the name in one of .csv, .tex, .jsonl, .pdf, .svg, .png",
         ("--figure=differences",): "no two models",
         ("--format=latex", "--model=fiar"): "fair",
         ("--format=latex", "--label=fair"): "NAME=TITLE",
@@ -118,6 +119,11 @@ def test_tables_and_figures_from_several_runs(medcta, run):
     }.items():
         done = medcta("export", "two", *flags)
         assert done.status == 2 and says in done.err, flags
+
+    for flags in (("-o", "scores.txt"), ("--format=csv", "-o", "scores.html")):
+        assert medcta("export", "two", *flags).status == 0 and Path(flags[-1]).read_text().startswith(
+            "model,"
+        )
 
     # With fewer comparisons to correct for, the same gap has a smaller p-value.
     assert "--primary tests one metric" in medcta("compare", "one", "two").out
@@ -225,7 +231,7 @@ def test_a_score_that_may_measure_the_set_up_is_marked(medcta, serve):
     save_tasks(small_tasks(5))
     server = serve(lambda _: completion("Thought: I wonder", finish="length") | {"model": "m-2026"})
     out = medcta("run", write_config(server.url)).out
-    assert "0.00?" in out and f"? m on {STEP}: " in out and "served as m-2026" in out
+    assert "0.00?" in out and f"? m on {STEP}: " in out and out.count("served as m-2026") == 1
     assert "scores of m may measure" in medcta("export", newest_run(), "--format=latex", "-o", "-").out
 
 
