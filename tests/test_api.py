@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import pytest
 
 import medcta
@@ -36,6 +37,14 @@ def test_it_returns_the_tables_and_prints_nothing(server, capsys):
     assert done.summary.query("metric == 'ToolAcc'")[["score", "temperature"]].values.tolist() == [[100, 0.5]]
     assert done.scores.equals(medcta.load_run(done))
     assert set(medcta.run(done, task=done.scores.task[:1], mode="eval").scores.task) == {"0"}
+
+
+def test_a_result_stays_as_it_was_when_the_run_is_changed_later(server):
+    first = run(server, limit=2)
+    assert set(run(server, reuse=first, task=numpy.int64(1)).scores.task) == {"1"}
+    assert set(first.scores.task) == {"0", "1"}
+    with pytest.raises(InputError, match="work_dir"):
+        run(server, work_dir=3)
 
 
 def test_it_works_in_a_running_loop_and_in_threads(server):

@@ -22,7 +22,8 @@ from medcta.errors import InputError
 from medcta.logs import logging_to_file
 from medcta.parallel import in_thread
 from medcta.report import write_reports
-from medcta.report.records import load_run, load_summary
+from medcta.report.records import summary_frame, task_frame
+from medcta.report.runs import open_run
 from medcta.runners.identity import claim
 from medcta.runners.local import run_local, unwatched
 from medcta.runners.plan import Plan
@@ -32,7 +33,7 @@ from medcta.runners.progress import show_progress
 from medcta.runners.saved_config import config_text, remember
 from medcta.runners.slurm import check_slurm, preview_jobs, run_slurm
 from medcta.runners.slurm_queue import stop_orphans
-from medcta.store.run import RunFolder, find_run
+from medcta.store.run import RunFolder, ScoredRun, find_run
 
 if TYPE_CHECKING:
     import pandas
@@ -51,14 +52,16 @@ class Run:
     """What the command prints: the summary, or a dry run's plan."""
     unscored: Counter[str] = field(default_factory=Counter, repr=False)
     """How many episodes are unscored, by reason."""
+    _scored: ScoredRun | None = field(default=None, repr=False, compare=False)
+    """The results as they were when the call ended, whatever a later call does to the folder."""
 
     @functools.cached_property
     def summary(self) -> "pandas.DataFrame":
-        return load_summary(self.path)
+        return summary_frame(self._scored or open_run(self.path).load())
 
     @functools.cached_property
     def scores(self) -> "pandas.DataFrame":
-        return load_run(self.path)
+        return task_frame(self._scored or open_run(self.path).load())
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -200,7 +203,7 @@ def _judges_are_silent(plan: Plan, run: RunFolder) -> bool:
 def _report(run: RunFolder, *, warn: bool = False) -> Run:
     scored = run.load(warn=warn)
     scores = (s for result in scored.results for episode in result.episodes for s in episode.scores.values())
-    return Run(run.path, all(score.scored for score in scores), write_reports(scored, run))
+    return Run(run.path, all(score.scored for score in scores), write_reports(scored, run), _scored=scored)
 
 
 def _check_for_jobs(flags: Flags) -> None:

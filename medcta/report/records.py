@@ -30,12 +30,20 @@ def load_run(path: str | os.PathLike[str], *, baselines: bool = False) -> "panda
 
     `path` is a run's folder, or a work folder for its newest run. `baselines` adds the floors and ceilings.
     """
-    return _frame(task_rows(open_run(path).load(), baselines=baselines), "value", "total", "score")
+    return task_frame(open_run(path).load(), baselines=baselines)
 
 
 def load_summary(path: str | os.PathLike[str]) -> "pandas.DataFrame":
     """A row for each model, dataset and metric, with its 95% interval and the model's settings."""
-    return _frame(summary_rows(open_run(path).load()), "score", "low", "high", "floor", "ceiling")
+    return summary_frame(open_run(path).load())
+
+
+def task_frame(run: ScoredRun, *, baselines: bool = False) -> "pandas.DataFrame":
+    return _frame(task_rows(run, baselines=baselines), "value", "total", "score")
+
+
+def summary_frame(run: ScoredRun) -> "pandas.DataFrame":
+    return _frame(summary_rows(run), "score", "low", "high", "floor", "ceiling")
 
 
 def task_rows(run: ScoredRun, *, baselines: bool) -> Iterator[tuple[Any, ...]]:
