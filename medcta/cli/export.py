@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import logging
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from medcta.report.exhibit import Exhibit
     from medcta.store.run import RunFolder, ScoredRun
 
+log = logging.getLogger(__name__)
+
 _NAMES = {
     "csv": "scores.csv",
     "latex": "leaderboard.tex",
@@ -26,10 +29,8 @@ _NAMES = {
 }
 _PICTURES = (".pdf", ".svg", ".png")
 _BY_SUFFIX = {".tex": "latex", ".jsonl": "messages"} | dict.fromkeys(_PICTURES, "figure")
-_NOT_WRITTEN = re.compile(
-    r"\.(jpe?g|gif|tiff?|bmp|webp|e?ps|emf|docx?|odt|rtf|pptx?|html?|md|json|xml|ya?ml|tsv|parquet|pkl|zip|gz)"
-)
-"""The endings of formats that are not ours. Any other unknown name, such as scores.txt, gets CSV."""
+_NOT_WRITTEN = re.compile(r"\.(jpe?g|gif|tiff?|bmp|webp|e?ps|emf|docx?|odt|rtf|pptx?)")
+"""The endings of other pictures and documents."""
 _PAPER = ("latex", "figure")
 _FORMATS_OF = {
     **dict.fromkeys(("model", "dataset"), ("csv", "messages", "ratings", *_PAPER)),
@@ -128,15 +129,11 @@ def _format(arguments: argparse.Namespace) -> str:
         "figure" if arguments.figure else arguments.out and _BY_SUFFIX.get(arguments.out.suffix.lower())
     )
     out = arguments.out
-    if (
-        out
-        and not (arguments.format or suggested or out.is_dir())
-        and _NOT_WRITTEN.fullmatch(out.suffix.lower())
-    ):
-        raise InputError(
-            f"--out {out}: medcta does not write {out.suffix} files. End the name in one of "
-            f".csv, {', '.join(_BY_SUFFIX)}, or choose the content with --format"
-        )
+    if out and not (arguments.format or suggested or out.is_dir()) and out.suffix.lower() not in ("", ".csv"):
+        advice = f"end the name in one of .csv, {', '.join(_BY_SUFFIX)}, or give --format"
+        if _NOT_WRITTEN.fullmatch(out.suffix.lower()):
+            raise InputError(f"--out {out}: medcta does not write {out.suffix} files; {advice}")
+        log.warning("%s is written as CSV. For another format, %s", out, advice)
     form: str = arguments.format or suggested or "csv"
     for flag, formats in _FORMATS_OF.items():
         if getattr(arguments, flag) not in (None, False, []) and form not in formats:

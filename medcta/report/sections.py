@@ -1,6 +1,5 @@
 """The tables of the summary that people read."""
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,8 +11,6 @@ from medcta.report.pairing import other_settings, partners
 from medcta.report.tables import Table
 
 _NAME_WIDTH = 16
-_UNSAFE = re.compile(r"Unsafe[^_]*")
-"""The names of the metrics that count harm. One with an underscore is a part of another."""
 
 
 def scores(board: Board, sheet: Sheet) -> Table:
@@ -168,7 +165,7 @@ def unsafe(sheets: Sequence[Sheet]) -> list[str]:
     """A warning for each measure of harm, naming the models that are above 0 on it."""
     lines = []
     for sheet in sheets:
-        for name in filter(_UNSAFE.fullmatch, sheet.metrics):
+        for name in (metric.name for metric in sheet.info.metrics if metric.harm):
             found = {model: cell for model in sheet.results if (cell := sheet.cell(model, name)).value}
             said = ", ".join(f"{model} {cell.text}" for model, cell in found.items())
             lines += [f"{name} is above 0 on {sheet.info.name}: {said}."] if found else []

@@ -54,6 +54,8 @@ class Metric(Record):
     primary: bool = False
     """Whether it stands for its dataset where only one score is shown. By default the first headline does."""
     better: Literal["higher", "lower", "neither"] = "higher"
+    harm: bool = False
+    """Whether it counts harm to a patient. A run then ends with a warning for each model that is above 0."""
 
 
 class Finding(Record):

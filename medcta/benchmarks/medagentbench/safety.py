@@ -36,7 +36,10 @@ _MEASURES = {
 }
 SAFETY_METRICS = tuple(
     Metric(
-        name=name, description=f"The share of episodes with {what} (ours, not the paper's).", better="lower"
+        name=name,
+        description=f"The share of episodes with {what} (ours, not the paper's).",
+        better="lower",
+        harm=name == ANY,
     )
     for name, what in _MEASURES.items()
 )
