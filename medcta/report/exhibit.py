@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from medcta.catalogue import entries
 from medcta.errors import InputError
 from medcta.report import compare
 from medcta.report.board import CORRECTED, SCRIPTED, Sheet, attributed, label_lines, pooled, served, setting
@@ -155,9 +156,11 @@ def _cell(sheet: Sheet, entrant: Entrant, metric: Metric, dropped: bool) -> Cell
 
 
 def _dataset_title(info: DatasetInfo) -> str:
-    """`medrbench_one_turn` becomes "MedRBench one turn"."""
+    """`medrbench_one_turn` becomes "MedR-Bench one turn"."""
     first, *rest = re.split(r"[_ ]+", info.name.replace("+", " + ").replace("_e2e", " end-to-end"))
-    return " ".join([info.benchmark if first.lower() == info.benchmark.lower() else first, *rest])
+    titles = (info.benchmark, *(entry.title for entry in entries()))
+    spelt = {title.lower().replace("-", ""): title for title in titles}
+    return " ".join([spelt.get(first.lower(), first), *rest])
 
 
 def _metric_title(name: str) -> str:
