@@ -17,8 +17,8 @@ from medcta.store.ledger import Key, Ledger
 from medcta.types import Episode, Task
 
 _USUAL_CONCURRENCY = 16
-_PASSES = 30
-"""More passes of the event loop than lie between one reply and the next request."""
+_PASSES = 150
+"""Passes of the event loop: enough to read a burst of replies, and to send the requests that follow."""
 _OTHER_FILES = 32
 """Open files besides journals and models' connections: logs, the lock, tools, the event loop."""
 
@@ -71,7 +71,7 @@ class Slots:
         self._at_endpoint: dict[tuple[str, str], asyncio.Semaphore] = {}
         self._judging = max((2 * _concurrency(plan, judge) for judge in plan.judges), default=1)
         self._at_judges = asyncio.Semaphore(self._judging)
-        self._unpaid = asyncio.Lock()
+        self._unpaid, self._paid_open = asyncio.Lock(), 0
 
     def players(self, pair: Pair) -> int:
         return 1 if pair.free else 2 * _concurrency(self._plan, pair.model)
@@ -88,24 +88,27 @@ class Slots:
             self._at_endpoint[place] = asyncio.Semaphore(self.players(pair))
         async with model, self._limits.get(("dataset", pair.dataset.name), free), self._at_endpoint[place]:
             if pair.free:
-                await _give_way()
-            yield
+                await self._give_way()
+            self._paid_open += not pair.free
+            try:
+                yield
+            finally:
+                self._paid_open -= not pair.free
 
     @contextlib.asynccontextmanager
     async def scoring(self, pair: Pair) -> AsyncIterator[None]:
         if pair.free:
             async with self._unpaid:
-                await _give_way()
+                await self._give_way()
                 yield
         else:
             async with self._at_judges if self._plan.judges else contextlib.nullcontext():
                 yield
 
-
-async def _give_way() -> None:
-    """A baseline never waits, so it lets each waiting reply be read and the next request be sent first."""
-    for _ in range(_PASSES):
-        await asyncio.sleep(0)
+    async def _give_way(self) -> None:
+        """A baseline never waits, so it lets the models' waiting replies be read first."""
+        for _ in range(_PASSES if self._paid_open else 1):
+            await asyncio.sleep(0)
 
 
 def check_open_files(plan: Plan) -> None:
