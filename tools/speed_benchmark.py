@@ -171,7 +171,7 @@ def main() -> int:
     parser.add_argument("loads", nargs="*", help=f"of {', '.join(LOADS)}; all by default")
     parser.add_argument("--data", type=Path, required=True, help="a MedCTA folder with dataset.json")
     parser.add_argument("--medrbench", type=Path, help="a folder with MedR-Bench's two files of cases")
-    parser.add_argument("--rounds", type=int, default=5, help="runs behind each median")
+    parser.add_argument("--rounds", type=int, default=21, help="runs behind each median")
     arguments = parser.parse_args()
     missed = []
     with tempfile.TemporaryDirectory() as scratch, endpoint() as origin:
