@@ -4,6 +4,7 @@ import difflib
 import json
 import logging
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 from medcta.files import parse_json
@@ -65,7 +66,7 @@ def joined(cells: Mapping[str, str], is_question: bool = False) -> str:
         else:
             option = is_question and _OPTION.fullmatch(name)
             lines.append(f"{option[1].upper() if option else title}: {cell}")
-    return "\n".join(filter(None, lines))
+    return unicodedata.normalize("NFC", "\n".join(filter(None, lines))).replace("\xa0", " ")
 
 
 def _lettered(names: Sequence[str]) -> list[str]:

@@ -145,6 +145,11 @@ def test_options_in_columns_of_their_own_join_the_question(options):
     assert (question, key.wanted(0)) == ("Which?\nA: Aspirin\nB: Heparin", "B")
 
 
+def test_a_hard_space_or_a_split_accent_gives_the_same_question():
+    ((_, question, _, _),) = load(save([["question", "answer"], ["Is\xa0it Me\u0301nie\u0300re?", "Yes"]]))
+    assert question == "Is it M\xe9ni\xe8re?"
+
+
 def test_unused_columns_are_named(caplog):
     load(save([["question", "answer", "contxt", "upper"], ["q", "1", "x", "2"]]), columns={"context": []})
     assert "no model or grader sees them: contxt, upper" in caplog.text
