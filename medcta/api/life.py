@@ -57,11 +57,14 @@ class Run:
 
     @functools.cached_property
     def summary(self) -> "pandas.DataFrame":
-        return summary_frame(self._scored or open_run(self.path).load())
+        return summary_frame(self._results())
 
     @functools.cached_property
     def scores(self) -> "pandas.DataFrame":
-        return task_frame(self._scored or open_run(self.path).load())
+        return task_frame(self._results())
+
+    def _results(self) -> ScoredRun:
+        return self._scored or open_run(self.path).load()
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -52,14 +52,14 @@ def write_page(board: Board, folder: RunFolder, summary: str) -> tuple[Path, Pat
 
 
 def _run(board: Board, folder: RunFolder, packs: Packs) -> dict[str, Any]:
-    spent, transcripts = usage.spenders(board), Transcripts(folder)
+    transcripts = Transcripts(folder)
     views = (task.view for sheet in board.sheets for task in sheet.info.tasks)
     return {
         "name": board.run.path.resolve().name,
         "version": board.run.manifest.package_version,
         "models": board.models,
         "labels": sections.labels(board),
-        "warnings": [*sections.unsafe(board.sheets), *sections.doubts(board.sheets), *usage.troubles(spent)],
+        "warnings": sections.warnings(board),
         "usage": [vars(table) for table in usage.usage_tables(board)],
         "split": cells.SPLIT,
         "biased": cells.BIASED,

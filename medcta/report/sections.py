@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from medcta.report import cells
+from medcta.report import cells, usage
 from medcta.report.board import Board, Column, Sheet, bounds, column_titles, coverage, label_lines
 from medcta.report.cells import Cell
 from medcta.report.pairing import other_settings, partners
@@ -170,6 +170,10 @@ def unsafe(sheets: Sequence[Sheet]) -> list[str]:
             said = ", ".join(f"{model} {cell.text}" for model, cell in found.items())
             lines += [f"{name} is above 0 on {sheet.info.name}: {said}."] if found else []
     return lines
+
+
+def warnings(board: Board) -> list[str]:
+    return [*unsafe(board.sheets), *doubts(board.sheets), *usage.troubles(usage.spenders(board))]
 
 
 def heading(sheet: Sheet) -> str:

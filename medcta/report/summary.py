@@ -14,10 +14,9 @@ from medcta.store.usage import Usage
 def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     """Write the run's summaries and report, and return the text for the terminal."""
     board, stem = Board(scored), f"summary/summary_{scored.path.resolve().name}"
-    spent = usage.spenders(board)
     tables = [table for sheet in board.sheets for table in _dataset_tables(board, sheet)]
     tables += [*sections.perturbations(board), *usage.usage_tables(board)]
-    if troubles := [*sections.unsafe(board.sheets), *sections.doubts(board.sheets), *usage.troubles(spent)]:
+    if troubles := sections.warnings(board):
         tables.append(Table("Warnings", notes=troubles))
     tables.append(sections.leaderboard(board))
 

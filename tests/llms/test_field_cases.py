@@ -9,6 +9,7 @@ from aiohttp import web
 
 from medcta.errors import Outage, RateLimited, Stopped, Unscored
 from medcta.llms import prices
+from medcta.llms.cutting import Cut
 from medcta.llms.faults import read_failure
 from medcta.llms.openai import chat_messages
 from medcta.llms.spec import ModelSpec
@@ -326,7 +327,7 @@ def test_a_count_that_falls_or_stalls_while_the_conversation_grows_is_a_cut(coun
 
     left = iter(counts)
     outcome, _ = ask(lambda _: completion("GET", usage=(next(left), 5)), conversation)
-    assert ("Raise the context length" in str(outcome)) == cut == isinstance(outcome, Unscored)
+    assert ("Raise the context length" in str(outcome)) == cut == (type(outcome) is Cut)
 
 
 LONG = Message("user", "Some words. " * 1100)

@@ -88,19 +88,16 @@ class Program(OutsideAgent):
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="medcta-")))
                 variables["MEDCTA_IMAGES"] = os.pathsep.join(_save_images(session, folder))
             status, output = await _run(self, variables, session)
-        if status == 0 and output.strip():  # with none, a pipe may have hidden a failure to start
-            return output
         last = excerpt(session.log.strip().rpartition("\n")[2], 300)
-        if not (session.calls or session.actions) and (
-            status in _CANNOT_RUN or _CANNOT_LOAD.search(session.log)
-        ):
-            raise InputError(f"the agent cannot start: `{scrub(self.command)}` ended with: {last}")
-        withheld = sorted(set(re.findall(r"\w+", last)) & os.environ.keys() - variables.keys())
-        if withheld and not (session.calls or session.actions):
-            raise InputError(
-                f"the agent cannot start: it ended with: {last}. A program is given no keys, unless you "
-                f"list them, as in --set dataset.agent.keep_env={withheld[0]}"
-            )
+        answered = status == 0 and output.strip()  # a pipe can hide a failure behind status 0
+        if not (answered or session.calls or session.actions):
+            if status in _CANNOT_RUN or _CANNOT_LOAD.search(session.log):
+                raise InputError(f"the agent cannot start: `{scrub(self.command)}` ended with: {last}")
+            if withheld := sorted(set(re.findall(r"\w+", last)) & os.environ.keys() - variables.keys()):
+                raise InputError(
+                    f"the agent cannot start: it ended with: {last}. A program is given no keys, unless you "
+                    f"list them, as in --set dataset.agent.keep_env={withheld[0]}"
+                )
         if status == 0:
             return output
         if status in _TOLD_TO_STOP:  # as at a Slurm job's time limit

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from medcta.benchmarks.medagentbench.doses import MAGNESIUM_SULFATE, POTASSIUM_CHLORIDE, Salt
-from medcta.benchmarks.medagentbench.matching import differences
+from medcta.benchmarks.medagentbench.matching import differences, undoing
 from medcta.benchmarks.medagentbench.orders import A1C_TEST, POTASSIUM_TEST, Fault, Write
 from medcta.benchmarks.medagentbench.tasks import (
     CONDITIONAL_KINDS,
@@ -115,4 +115,5 @@ def _own_faults(partial: dict[str, Any], chart: Chart, write: Write) -> Iterator
     patient, right = Written(write.resource).patient, patient_names(write.task, chart)
     if right and not Written(partial).patient and patient not in right:
         yield Fault("wrong patient", f"wrote for {patient[:64] or 'no patient'}, expected {write.task.mrn}")
+    yield from undoing(write.resource, partial)
     yield from differences(write.resource, partial)

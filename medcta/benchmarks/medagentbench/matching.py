@@ -29,8 +29,6 @@ def equal(given: Any, expected: Any, tolerance: float = 0) -> bool:
 
 def differences(given: Any, partial: Any, path: str = "") -> Iterator[Fault]:
     """Where a resource departs from a partial one. It may have more fields, and more items in a list."""
-    if not path:
-        yield from _undoing(given, partial)
     if isinstance(partial, dict) and isinstance(given, dict):
         for key, wanted in partial.items():
             yield from differences(given.get(key), wanted, f"{path}.{key}" if path else key)
@@ -50,7 +48,7 @@ def differences(given: Any, partial: Any, path: str = "") -> Iterator[Fault]:
         yield Fault(kind, f"{path or 'the resource'} is {show(given)}, expected {show(partial)}")
 
 
-def _undoing(resource: Any, partial: Any) -> Iterator[Fault]:
+def undoing(resource: Any, partial: Any) -> Iterator[Fault]:
     """Further fields that turn the right write into another: they call it off, or add a dose."""
     for name, values in _CALLED_OFF.items():
         if dig(partial, name) is None and (value := dig(resource, name)) in values:

@@ -77,10 +77,11 @@ class Key(Record):
     def _found(self, text: str, order: DateOrder) -> Iterator[Value]:
         if self.kind == "choice":  # first, so that the option "Cannot be determined" is not read as N/A
             yield from values.choices(text, self.options)
+            yield from values.not_applicables(text)
+            return
         yield from values.not_applicables(text)
         if self.kind == "N/A" and self.options:
             yield from values.choices(text, self.options)
-        if self.kind == "choice" or (self.kind == "N/A" and self.options):
             return
         yield from values.dates(text, order)
         if self.kind != "date":
