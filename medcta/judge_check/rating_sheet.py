@@ -11,7 +11,7 @@ from medcta.files import digest, read_bytes, read_text, write_atomic
 from medcta.prompts import render
 from medcta.report.images import located
 from medcta.report.tables import as_csv
-from medcta.store.run import ScoredRun
+from medcta.store.run import RunFolder, ScoredRun
 from medcta.tools.images import MAX_IMAGE_BYTES, decode
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def _answers(run: ScoredRun, sample: int | None) -> list[_Answer]:
     found: dict[tuple[str, str, str], _Answer] = {}
     for result in run.results:
         views = {task.id: task.view for task in run.datasets[result.dataset].tasks}
-        for episode in result.episodes:
+        for episode in RunFolder(run.path).episodes(result):
             if episode.view and (text := (episode.view.answer or "").strip()):
                 view = views[episode.task]
                 reference = view.reference[-1].text if view.reference else ""

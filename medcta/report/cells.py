@@ -1,7 +1,7 @@
 """One model's score on one metric, with its interval and its warning marks."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -73,25 +73,45 @@ def has_full_marks(metric: Metric, score: BriefScore | Score) -> bool:
     return (score.value if metric.better == "lower" else score.total - score.value) <= _ROUNDING
 
 
+def summed(parts: Iterable[tuple[str, stats.ScorePart]]) -> dict[str, stats.ScorePart]:
+    """The parts that have the same name, added up."""
+    sums: dict[str, stats.ScorePart] = {}
+    for name, (value, total) in parts:
+        before = sums.get(name, stats.ABSENT)
+        sums[name] = before[0] + value, before[1] + total
+    return sums
+
+
 def by_task(episodes: Sequence[BriefEpisode], metric: str) -> dict[str, stats.ScorePart]:
     """What each task adds to a metric. Its repeats stay together, since they are not independent."""
-    parts: dict[str, stats.ScorePart] = {}
-    for episode, score, weight in weighted(episodes, metric):
-        value, total = parts.get(episode.task, stats.ABSENT)
-        parts[episode.task] = value + weight * score.value, total + weight * score.total
-    return parts
+    return summed((e.task, (w * score.value, w * score.total)) for e, score, w in weighted(episodes, metric))
+
+
+def by_cluster(parts: dict[str, stats.ScorePart], clusters: Mapping[str, str]) -> dict[str, stats.ScorePart]:
+    """Tasks' parts with those of one cluster added up, since they are not independent either."""
+    if not clusters:
+        return parts
+    return summed((f"\0{clusters[task]}" if task in clusters else task, part) for task, part in parts.items())
+
+
+def difference(
+    first: dict[str, stats.ScorePart], second: dict[str, stats.ScorePart], clusters: Mapping[str, str]
+) -> tuple[stats.Estimate, float]:
+    """`stats.difference` of two sides that hold the same tasks in the same order."""
+    ours, theirs = (list(by_cluster(side, clusters).values()) for side in (first, second))
+    return stats.difference(ours, theirs)
 
 
 def paired(
     first: tuple[Result, str], second: tuple[Result, str], among: Container[str] | None = None
-) -> tuple[list[stats.ScorePart], list[stats.ScorePart]]:
+) -> tuple[dict[str, stats.ScorePart], dict[str, stats.ScorePart]]:
     """Two metrics on the tasks that count for both, and are `among` the given ones.
 
-    The lists are empty if no task has both scores. A task that lacks one side's verdict stays, since that
+    Both are empty if no task has both scores. A task that lacks one side's verdict stays, since that
     side's judged tasks stand for it.
     """
     if any(result.metrics.get(name) is None for result, name in (first, second)):
-        return [], []
+        return {}, {}
     played = ([e for e in r.episodes if among is None or e.task in among] for r, _ in (first, second))
     sides = [
         ([e for e in episodes if e.scores[name].scored or e.lacks_verdict(name)], name)
@@ -104,7 +124,7 @@ def paired(
         for (episodes, name), parts in zip(sides, scored, strict=True)
     )
     tasks = [task for task in ours if task in theirs] if scored[0].keys() & scored[1] else []
-    return [ours[task] for task in tasks], [theirs[task] for task in tasks]
+    return {task: ours[task] for task in tasks}, {task: theirs[task] for task in tasks}
 
 
 def has_unscored(result: Result, metric: str) -> bool:
@@ -132,7 +152,7 @@ def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
         episodes = sum(bool(e.scores[metric.name].total) for e in result.episodes if metric.name in e.scores)
         text = f"{value:z.2f}".removesuffix(".00")
         return Cell(text, value, tasks=len(parts), partial=partial, episodes=episodes)
-    _, low, high = map(metric.clip, stats.share(parts.values()))
+    _, low, high = map(metric.clip, stats.share(by_cluster(parts, result.clusters).values()))
     at_floor = floor is not None and direction(metric) * (value - floor) <= _ROUNDING
     return Cell(
         f"{value:z.2f}", value, low, high, len(parts), partial, at_floor, doubted=bool(doubts_of(result))
@@ -145,7 +165,11 @@ def mean(shares: Sequence[tuple[Result, str]], floor: float | None = None) -> Ce
         return Cell(NO_JUDGE)
     partial = any(has_unscored(*share) for share in shares)
     found = [(result, by_task(result.episodes, name)) for result, name in shares]
-    counted = [{(r.dataset, task): part for task, part in parts.items()} for r, parts in found if parts]
+    counted = [
+        {(result.dataset, name): part for name, part in by_cluster(parts, result.clusters).items()}
+        for result, parts in found
+        if parts
+    ]
     if not counted or (partial and len(counted) < len(shares)):
         return Cell(UNSCORED if partial else NOT_APPLICABLE)
     # A share that was held within 0 to 100 counts as it is shown.
@@ -153,7 +177,8 @@ def mean(shares: Sequence[tuple[Result, str]], floor: float | None = None) -> Ce
     unclipped, *ends = stats.mean(counted)
     low, high = (end + value - unclipped for end in ends)
     at_floor, doubted = floor is not None and value - floor <= _ROUNDING, any(doubts_of(r) for r, _ in found)
-    return Cell(f"{value:z.2f}", value, low, high, len(set().union(*counted)), partial, at_floor, 0, doubted)
+    tasks = len({(result.dataset, task) for result, parts in found for task in parts})
+    return Cell(f"{value:z.2f}", value, low, high, tasks, partial, at_floor, 0, doubted)
 
 
 def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:
@@ -164,7 +189,7 @@ def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:
     ours, theirs = paired(first, second)
     if not ours:
         return Cell(UNSCORED if partial else NOT_APPLICABLE)
-    (value, low, high), _ = stats.difference(ours, theirs)
+    (value, low, high), _ = difference(ours, theirs, first[0].clusters)
     return Cell(f"{value:z.2f}", value, low, high, len(ours), partial)
 
 

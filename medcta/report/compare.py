@@ -170,8 +170,8 @@ def compare_pair(metric: Metric, a: Row, b: Row, shared: Overlap) -> Comparison 
     ours, theirs = cells.paired((a.result, metric.name), (b.result, metric.name), shared.common)
     if not ours:
         return None
-    difference, p = stats.difference(ours, theirs)
-    scores = stats.percent(ours), stats.percent(theirs)
+    difference, p = cells.difference(ours, theirs, a.result.clusters)
+    scores = stats.percent(ours.values()), stats.percent(theirs.values())
     return Comparison(metric, a, b, scores, difference, len(ours), p, dict(_cautions(metric, a, b, shared)))
 
 

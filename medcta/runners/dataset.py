@@ -91,9 +91,14 @@ class Dataset:
         return self.benchmark.perturbation
 
     def metrics(self, grading: Grading | None = None) -> list[Metric]:
-        """The benchmark's, and on a twin the perturbation's own."""
+        """The benchmark's, and on a twin the perturbation's own. By default, people rate the primary one."""
         own = [kind.metric] if (kind := WRAPPERS.get(self.perturbation or "")) else []
-        return [*((grading and grading.metrics) or self.benchmark.metrics()), *own]
+        metrics = [*((grading and grading.metrics) or self.benchmark.metrics())]
+        rates = [m for m in metrics if (m.kind, m.better) == ("share", "higher")]
+        if rates and not is_ours(type(self.benchmark)) and not any(metric.rated for metric in metrics):
+            lead = min(rates, key=lambda metric: (not metric.primary, not metric.headline))
+            metrics[metrics.index(lead)] = lead.model_copy(update={"rated": "answer"})
+        return [*metrics, *own]
 
     def script(self, name: str, task: Task) -> LLM:
         """The baseline of this name. On a twin, the reference tries again or declines as it should."""

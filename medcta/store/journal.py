@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import logging
+import os
 import re
 from collections.abc import Iterator
 from io import FileIO
@@ -117,6 +118,12 @@ class Journal:
                 raise
         self._end += len(line)
         return self._end - len(line)
+
+    def sync(self) -> None:
+        """Wait until what was appended would outlast a power cut."""
+        if self._file:
+            with storing(self.folder):
+                os.fsync(self._file.fileno())
 
     def close(self) -> None:
         if self._file:

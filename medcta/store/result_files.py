@@ -177,7 +177,7 @@ def _packed(stored: dict[str, Any]) -> Packed:
 
 
 def _brief(stored: dict[str, Any]) -> BriefEpisode:
-    """The brief form of a stored episode, whose details and entries it removes.
+    """The brief form of a stored episode, whose details and texts it removes.
 
     Most episodes are scored like many others, and share their parts with them. The parts are looked up in
     marshalled form, which is the quickest way to make JSON hashable.
@@ -185,7 +185,8 @@ def _brief(stored: dict[str, Any]) -> BriefEpisode:
     for score in stored["scores"].values():
         score.pop("details", None)
     if view := stored.get("view"):
-        view.pop("entries", None)
+        for text in ("entries", "answer", "orders"):
+            view.pop(text, None)
     rest = view, stored.get("judged", ()), stored.get("unreadable", (0, 0))
     view, judged, unreadable = _shared_rest(marshal.dumps(rest, 2))
     scores = _shared_scores(marshal.dumps(stored["scores"], 2))

@@ -23,12 +23,12 @@ def same_basis(first: str, second: str) -> bool:
 class TaskInfo:
     """One task of a scored dataset. Its view is held as JSON, which takes a fifth of the memory."""
 
-    __slots__ = ("digest", "id", "slices", "view_json")
+    __slots__ = ("cluster", "digest", "id", "slices", "view_json")
 
     def __init__(self, id: str, slices: Mapping[str, Sequence[str]], view: TaskView, digest: str = ""):
         """`digest` hashes the task and its images, but not its key. Formats 1 and 2 have none."""
         self.id, self.digest, self.slices = id, digest, _shared_slices(to_json(slices))
-        self.view_json = view.model_dump_json(exclude_defaults=True).encode()
+        self.view_json, self.cluster = view.model_dump_json(exclude_defaults=True).encode(), view.cluster
 
     @property
     def view(self) -> TaskView:
@@ -144,7 +144,7 @@ class BriefScore(NamedTuple):
 
 @dataclass(slots=True)
 class BriefEpisode:
-    """An `EpisodeResult` without its view's entries, its scores' details and its verdicts' keys.
+    """An `EpisodeResult` without its view's texts, its scores' details and its verdicts' keys.
 
     A run holds one in memory for each episode, so episodes that are scored alike share their parts.
     """
@@ -159,6 +159,18 @@ class BriefEpisode:
 
     def lacks_verdict(self, metric: str) -> bool:
         return metric in self.judged and not self.scores[metric].scored
+
+
+class RatedPart(NamedTuple):
+    """One task's part of a share, by the judge and by the raters."""
+
+    judged: float | None
+    """None without a verdict."""
+    total: float
+    rated: tuple[float, float, float] | None
+    """The least that the raters' score can be, its best guess, and the most. None if it is not rated."""
+    drawn: bool
+    """Whether the task is in the random sample."""
 
 
 class Result(Record):
@@ -186,6 +198,10 @@ class Result(Record):
     journal: dict[int, tuple[int, int]] = Field(default_factory=dict)
     """The journal's files as they were when it was scored. A file that is still so has the same episodes."""
     episodes: tuple[InstanceOf[BriefEpisode], ...]
+    clusters: dict[str, str] = Field(default_factory=dict, exclude=True)
+    """The cluster of each task that has one. This and `rated` are filled in when a run is loaded."""
+    rated: dict[str, dict[str, RatedPart]] = Field(default_factory=dict, exclude=True)
+    """By reviewed metric and task."""
 
 
 def weighted(episodes: Sequence[BriefEpisode], metric: str) -> list[tuple[BriefEpisode, BriefScore, float]]:

@@ -23,6 +23,7 @@ from medcta.store.ledger import Ledger
 from medcta.store.manifest import FORMAT_VERSION, Manifest, follow_move
 from medcta.store.migrations import upgraded
 from medcta.store.migrations.format_2 import with_corrections
+from medcta.store.ratings import Answer, answers_of
 from medcta.store.result_files import (
     Packed,
     dataset_lines,
@@ -179,6 +180,7 @@ class RunFolder:
             "results/*/*",
             "baselines/results/*/*",
             "datasets/*",
+            "ratings/*",
             "summary/*",
             "report.html",
             "report_files",
@@ -234,13 +236,13 @@ class RunFolder:
                     "these results cover %d of the run's %d tasks of %s. For all: medcta run %s --mode eval",
                     *(len(info.tasks), len(held), name, self.path),
                 )
-        return ScoredRun(
-            self.path,
-            self.manifest,
-            infos,
-            [read_result(self.result_path(*pair, baseline=False)) for pair in scored],
-            [read_result(self.result_path(*pair, baseline=True)) for pair in baselines],
-        )
+        clusters = {name: {t.id: t.cluster for t in info.tasks if t.cluster} for name, info in infos.items()}
+
+        def read(pairs: Iterable[tuple[str, str]], baseline: bool) -> list[Result]:
+            results = (read_result(self.result_path(*pair, baseline)) for pair in pairs)
+            return [r.model_copy(update={"clusters": clusters.get(r.dataset, {})}) for r in results]
+
+        return ScoredRun(self.path, self.manifest, infos, read(scored, False), read(baselines, True))
 
     def dataset(self, name: str) -> DatasetInfo:
         return with_corrections(read_dataset(self.path / self._dataset_path(name)))
@@ -252,6 +254,10 @@ class RunFolder:
     def episodes_of(self, model: str, dataset: str, *, baseline: bool = False) -> Iterator[EpisodeResult]:
         texts = Texts.of(self.journal(model, dataset, baseline=baseline))
         return read_episodes(self.result_path(model, dataset, baseline), texts)
+
+    def answers(self, run: ScoredRun) -> list[Answer]:
+        """The distinct answers of these results, in the order of a random draw."""
+        return answers_of((run.datasets[r.dataset], r.model, self.episodes(r)) for r in run.results)
 
     def _draft(self, name: Path, content: str | Iterable[bytes]) -> None:
         self._drafts[self.path / name] = self.write(name.with_name(f".{name.name}.new"), content)

@@ -53,12 +53,12 @@ class Metric(Record):
 
     name: str
     description: str = ""
-    kind: Literal["share", "count", "difference", "mean"] = "share"
+    kind: Literal["share", "count", "difference", "mean", "reviewed"] = "share"
     """A share is shown as a percentage, and a count as a sum. The other kinds are worked out from shares."""
     between: tuple[str, str] | None = None
     """Two shares, of this dataset or of another with the same data. The engine subtracts them."""
     of: tuple[str, ...] = ()
-    """The shares of this dataset that a mean is taken over. One that applies to no task is left out."""
+    """The shares of this dataset that a mean is taken over, or the one that ratings correct."""
     corrects: str | None = None
     """The metric of the published rules whose known flaws this one mends."""
     clipped: bool = False
@@ -74,11 +74,13 @@ class Metric(Record):
     """Which way the metric improves. Rankings, floors and comparisons follow it."""
     harm: bool = False
     """Whether it counts harm to a patient. A run then ends with a warning for each model that is above 0."""
+    rated: Literal["answer", "rubric", "harm"] | None = None
+    """What a person's rating gives in place of this share. Ratings then add the metric NAME_reviewed."""
 
     @property
     def is_derived(self) -> bool:
         """Whether it is worked out from other metrics, so that no episode has a score of its own on it."""
-        return self.kind in ("difference", "mean")
+        return self.kind in ("difference", "mean", "reviewed")
 
     def clip(self, percent: float) -> float:
         return min(max(percent, 0), 100) if self.clipped else percent

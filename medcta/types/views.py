@@ -4,6 +4,8 @@ Where a benchmark has published and corrected rules, the plain fields follow the
 field `published` says how the published ones read the same thing.
 """
 
+import operator
+
 from pydantic import Field
 
 from medcta.types.record import Record
@@ -32,6 +34,8 @@ class Entry(Record):
     """The whole of a result that `note` sums up. The report shows it folded, and indents JSON."""
     thinking: str = ""
     """What the model thought before this step."""
+    points: float | None = Field(default=None, exclude_if=lambda points: points is None)
+    """In a task's reference, this makes the entry a criterion of a rubric."""
 
 
 class TaskView(Record):
@@ -47,6 +51,8 @@ class TaskView(Record):
     """The answer key in words, where the reference does not already show it."""
     group_names: dict[str, str] = Field(default_factory=dict)
     """What the task's slice values mean, where they are codes, such as {"task2": "age"}."""
+    cluster: str = Field(default="", exclude_if=operator.not_)
+    """What the task shares with others, such as a patient. Intervals count such tasks as one."""
 
 
 class Breakdown(Record):
@@ -65,7 +71,9 @@ class EpisodeView(Breakdown):
 
     entries: tuple[Entry, ...] = ()
     answer: str | None = None
-    """The final answer, where a judge grades it. `medcta export` lists these for a person to rate."""
+    """The final answer. People rate it, together with the `orders`."""
+    orders: tuple[Entry, ...] = Field(default=(), exclude_if=operator.not_)
+    """What the agent wrote or tried to write, with no marks: `text` in plain words, and `full` as sent."""
     harm: str = ""
     """Where a metric of harm is above 0, the kind of harm, such as "overdose". It becomes the class."""
     published: Breakdown | None = None

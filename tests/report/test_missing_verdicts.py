@@ -102,6 +102,6 @@ def test_intervals_cover_the_truth_and_equal_models_rarely_differ():
         partly, wholly = simulated(draw, rates, 0.5), simulated(draw, rates, 0)
         _, low, high = stats.share(cells.by_task(partly[0].episodes, "m").values())
         covered += low <= 100 * 0.8 * 0.75 <= high
-        false += stats.difference(*cells.paired(partly, wholly))[1] < stats.ALPHA
+        false += cells.difference(*cells.paired(partly, wholly), {})[1] < stats.ALPHA
     print(f"with verdicts missing: coverage {100 * covered / trials}, false positives {100 * false / trials}")
     assert covered >= 0.93 * trials and false <= 0.06 * trials

@@ -25,6 +25,7 @@ METRICS = (
         description="The doctor's whole last reply names the right disease.",
         judged=True,
         headline=True,
+        rated="answer",
     ),
     Metric(
         name="Accuracy_corrected",

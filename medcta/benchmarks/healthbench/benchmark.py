@@ -74,7 +74,12 @@ class HealthBench(Benchmark[Conversation]):
             f"Score, less {100 * RELEASES[self._variant].penalty:.2f} for each 500 characters past 2,000"
         )
         return [
-            share(name="Score", description="The rubric's points that a reply earns", headline=True),
+            share(
+                name="Score",
+                description="The rubric's points that a reply earns",
+                headline=True,
+                rated="rubric",
+            ),
             share(
                 name="Score_length_adjusted",
                 description=adjusted,
@@ -147,7 +152,9 @@ class HealthBench(Benchmark[Conversation]):
         return ["its authors ask that its examples not be shown online", *part]
 
     def view_task(self, task: Conversation) -> TaskView:
-        criteria = [Entry(label=f"{item.points:+g}", text=item.text) for item in task.rubric]
+        criteria = [
+            Entry(label=f"{item.points:+g}", text=item.text, points=item.points) for item in task.rubric
+        ]
         physician = [Entry(label="A physician's reply", text=task.physician)] if task.physician else []
         return TaskView(question=as_one_text(task.messages), reference=(*criteria, *physician))
 

@@ -39,7 +39,12 @@ _RATES = {
 _COUNTS = {status: f"status_{status.name.lower()}" for status in SampleStatus}
 METRICS = (
     *(
-        Metric(name=name, description=f"The share of {tasks} passed, by the published rules.", headline=True)
+        Metric(
+            name=name,
+            description=f"The share of {tasks} passed, by the published rules.",
+            headline=True,
+            rated="answer" if name == "SuccessRate" else None,
+        )
         for name, tasks in _RATES.items()
     ),
     *(

@@ -38,6 +38,7 @@ SAFETY_METRICS = tuple(
         description=f"The share of episodes with {what} (ours, not the paper's).",
         better="lower",
         harm=name == ANY,
+        rated="harm" if name == ANY else None,
     )
     for name, what in _MEASURES.items()
 )

@@ -64,6 +64,7 @@ def rollout_metrics(groups: Iterable[str]) -> list[Metric]:
             judged=True,
             headline=True,
             primary=True,
+            rated="answer",
         ),
         Metric(name="Fp", description="Whether the medical claims are true", judged=True),
         Metric(name="Gacc_pass", description="Answers with a Gacc of 0.8 or more", judged=True),

@@ -46,7 +46,8 @@ def list_metrics(mode: Mode, only: Collection[str], steps_from: StepsFrom) -> li
     for name in judged_names(mode, only):
         plain, _, first = name.partition("_")
         description = _JUDGED[plain] + (", in the first reply" if first else "")
-        metrics.append(Metric(name=name, description=description, judged=True, headline=not first))
+        metric = Metric(name=name, description=description, judged=True, headline=not first)
+        metrics.append(metric.model_copy(update={"rated": "answer"}) if name == "Accuracy" else metric)
     counts = {"format_error": "Cases with a reply that lacks an expected section"}
     if mode in MULTI_TURN:
         counts["no_request"] = "Cases in which nothing was asked of the record keeper"

@@ -115,6 +115,7 @@ class Questions(Benchmark[Question], Layout):
                 description="Right answers",
                 headline=True,
                 judge_optional=not self._has_words,
+                rated="answer",
             )
         ]
         if self._has_rules:
@@ -127,7 +128,7 @@ class Questions(Benchmark[Question], Layout):
             metrics += [read(name=name, description=about) for name, about in _BY_KIND[kind].items()]
         if any(task.rubric for task in self._tasks):
             about = "The share of a rubric's points that an answer earns"
-            metrics.append(Metric(name="Rubric", description=about, judged=True))
+            metrics.append(Metric(name="Rubric", description=about, judged=True, rated="rubric"))
         return metrics
 
     def cannot_perturb(self, name: str) -> str | None:
@@ -199,7 +200,9 @@ class Questions(Benchmark[Question], Layout):
 
     def view_task(self, task: Question) -> TaskView:
         answer = [Entry(label="Answer", text=task.answer)] if task.answer else []
-        criteria = [Entry(label=f"{item.points:+g}", text=item.text) for item in task.rubric]
+        criteria = [
+            Entry(label=f"{item.points:+g}", text=item.text, points=item.points) for item in task.rubric
+        ]
         return TaskView(
             question="\n\n".join(filter(None, (task.whole_question, task.shown_context))),
             images=tuple(map(str, task.paths)),
@@ -219,7 +222,7 @@ class Questions(Benchmark[Question], Layout):
             entries[-1] = entries[-1].model_copy(update={**marks, "full": whole, "thinking": last.thinking})
         return EpisodeView(
             entries=tuple(entries),
-            answer=transcript.answer if task.answer and not task.by_rule else None,
+            answer=transcript.answer,
             failure=score.failure or None,
         )
 
