@@ -2,11 +2,16 @@
 
 import asyncio
 import contextlib
+import contextvars
+import functools
 import json
+import logging
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from medcta.agents import RecordedModel
 from medcta.benchmarks import Benchmark, RunContext, Transcript
@@ -17,6 +22,7 @@ from medcta.errors import InputError, Unscored
 from medcta.llms.client import Endpoints
 from medcta.llms.completions import chat_messages
 from medcta.llms.spec import ModelSpec
+from medcta.parallel import together
 from medcta.runners.dataset import Dataset
 from medcta.runners.jury import NOT_APPLICABLE, Jury
 from medcta.runners.plan import check_players
@@ -25,7 +31,10 @@ from medcta.settings.scope import command_scope
 from medcta.store.run import RunFolder
 from medcta.types import LLM, FunctionCall, Metric, Reply, Request, Score, Task
 
+log = logging.getLogger(__name__)
+
 Asked = tuple[Request, asyncio.Future[Reply]]
+Given = str | Mapping[str, Any] | Reply
 Rewarded = tuple[float | None, Mapping[str, Score]]
 
 
@@ -36,7 +45,9 @@ class TrainingEpisode:
         self.task = task
         self.done = False
         self.reward: float | None = None
-        """From 0 to 1, once the episode is done. It stays None if the metric does not apply to the task."""
+        """From 0 to 1, once the episode is done. None if it is unscored or the metric does not apply."""
+        self.unscored: str | None = None
+        """Why the episode has no score, if a server or the judge failed."""
         self.scores: Mapping[str, Score] = {}
         """Every metric's score, with its reason."""
         self._queue: asyncio.Queue[Asked | None] = asyncio.Queue()
@@ -58,7 +69,7 @@ class TrainingEpisode:
         """In OpenAI's form. Empty under a text protocol, whose prompt describes the tools."""
         return [{"type": "function", "function": f.model_dump()} for f in self.request.functions]
 
-    async def step(self, reply: str | Mapping[str, Any] | Reply) -> None:
+    async def step(self, reply: Given) -> None:
         """Play the model's reply: its text, or an assistant message in OpenAI's form."""
         self._waiting()[1].set_result(_as_reply(reply))
         await self._advance()
@@ -80,7 +91,11 @@ class TrainingEpisode:
         self._asked = await self._queue.get()
         if self._asked is None:
             self.done = True
-            self.reward, self.scores = self._playing.result()
+            try:
+                self.reward, self.scores = self._playing.result()
+            except Unscored as error:
+                self.unscored = str(error)
+                raise
 
 
 class TrainingDataset:
@@ -100,22 +115,39 @@ class TrainingDataset:
         self._harms = [each.name for each in self._jury.metrics if each.harm and safe]
         self._tasks = {task.id: task for task in dataset.tasks}
         self._open: set[TrainingEpisode] = set()
+        self._closed = False
+        self._context = (
+            contextvars.copy_context()
+        )  # it holds the config's folders, for episodes of any caller
 
     @property
     def tasks(self) -> list[str]:
         return list(self._tasks)
 
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each task, as `datasets.Dataset.from_list` takes them: its id, and its slices."""
+        names = sorted({name for task in self._tasks.values() for name in task.slices})
+        return [
+            {name: list(task.slices.get(name, ())) for name in names} | {"task": task.id}
+            for task in self._tasks.values()
+        ]
+
     async def reset(self, task: str) -> TrainingEpisode:
         """Start a new episode of the task with this id."""
+        await (episode := self._start(task))._advance()
+        return episode
+
+    def _start(self, task: str) -> TrainingEpisode:
         with naming(self._name):
             refuse_unknown([task], self._tasks, "task")
-        self._open.add(episode := TrainingEpisode(task, lambda llm: self._play(self._tasks[task], llm)))
+        play = functools.partial(self._play, self._tasks[task])
+        self._open.add(episode := self._context.copy().run(TrainingEpisode, task, play))
         episode._playing.add_done_callback(lambda _: self._open.discard(episode))
-        await episode._advance()
         return episode
 
     async def _close(self) -> None:
-        unfinished = list(self._open)
+        self._closed, unfinished = True, list(self._open)
         for episode in unfinished:
             episode.close()
         await asyncio.gather(*(episode._playing for episode in unfinished), return_exceptions=True)
@@ -177,6 +209,65 @@ async def open_dataset(
         yield opened
 
 
+class SyncDataset:
+    """An open dataset for synchronous code. It plays episodes in batches, as a trainer generates replies."""
+
+    def __init__(self, dataset: TrainingDataset, portal: BlockingPortal) -> None:
+        self.metric, self.tasks, self.rows = dataset.metric, dataset.tasks, dataset.rows
+        self._dataset, self._portal = dataset, portal
+
+    def play(
+        self, tasks: Iterable[str], policy: Callable[[list[TrainingEpisode]], Sequence[Given]]
+    ) -> list[TrainingEpisode]:
+        """A finished episode for each of these task ids.
+
+        `policy` is called in the caller's thread with the episodes that wait, and returns a reply for each.
+        An unscored episode ends with no reward, and the others go on. If all are unscored, this raises.
+        """
+        if isinstance(tasks, str):
+            raise InputError(f"give a list of task ids, such as [{tasks!r}]")
+        if self._dataset._closed:
+            raise InputError("the dataset is closed: play its episodes inside the `with` block")
+        episodes: list[TrainingEpisode] = []
+        try:
+            for task in tasks:
+                episodes.append(self._portal.call(self._dataset._start, task))
+            self._portal.call(_each, (episode._advance() for episode in episodes))
+            while waiting := [episode for episode in episodes if not episode.done]:
+                replies = policy(list(waiting))
+                if not isinstance(replies, list | tuple) or len(replies) != len(waiting):
+                    raise InputError(
+                        f"the policy must return a list of {len(waiting)} replies, one for each episode"
+                    )
+                self._portal.call(_each, map(TrainingEpisode.step, waiting, replies))
+        finally:
+            for episode in episodes:
+                self._portal.call(episode.close)
+        if episodes and all(episode.unscored is not None for episode in episodes):
+            raise Unscored(f"no episode of the batch has a score: {episodes[0].unscored}")
+        return episodes
+
+
+@contextlib.contextmanager
+def open_dataset_sync(config: str | Path, name: str | None = None, **options: Any) -> Iterator[SyncDataset]:
+    """`open_dataset` for synchronous code. Its event loop has its own thread, so a notebook can use it."""
+    opening = open_dataset(config, name, **options)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as dataset:
+        yield SyncDataset(dataset, portal)
+
+
+async def _each(steps: Iterable[Awaitable[None]]) -> None:
+    """Take the steps of several episodes at once. A failure of the set-up ends only its own episode."""
+
+    async def take(step: Awaitable[None]) -> None:
+        try:
+            await step
+        except Unscored as error:
+            log.warning("an episode is unscored, and has no reward: %s", error)
+
+    await together(map(take, steps))
+
+
 class _Caller:
     """The model, as the benchmark sees it: each request waits for the caller's `step`."""
 
@@ -215,7 +306,7 @@ def _reward_metric(metrics: Sequence[Metric], wanted: str | None, judges: Sequen
     return shares[name]
 
 
-def _as_reply(given: str | Mapping[str, Any] | Reply) -> Reply:
+def _as_reply(given: Given) -> Reply:
     if isinstance(given, Reply):
         return given
     if isinstance(given, str):

@@ -3,14 +3,17 @@
 import asyncio
 import json
 import runpy
+import signal
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from medcta.benchmarks.medagentbench.synthetic import fresh_tasks
 from medcta.errors import InputError, Unscored
-from medcta.training import open_dataset
+from medcta.training import open_dataset, open_dataset_sync
 from tests.support.docs import write_examples
 from tests.support.fhir_scripts import reference_endpoint
 from tests.support.medcta_scripts import reference_model, save_tasks, small_tasks
@@ -124,3 +127,78 @@ def test_opening_a_dataset_leaves_the_import_path_as_it_was():
         "datasets = [dict(type='medcta.benchmarks.medagentbench.MedAgentBench', path='sample', limit=1)]"
     )
     assert rewards([reference_endpoint], "mine/config.py")[1] == [1] and sys.path == before
+
+
+def each(script):
+    return lambda episodes: [script({"messages": episode.messages}) for episode in episodes]
+
+
+def test_synchronous_code_plays_in_batches_also_inside_a_running_loop():
+    batches = []
+
+    def policy(episodes):
+        batches.append((len(episodes), threading.current_thread()))
+        return each(reference_endpoint)(episodes)
+
+    async def cell():
+        with open_dataset_sync("eval_medagentbench", data="sample", limit=10) as dataset:
+            return dataset.rows, dataset.play(dataset.tasks * 2, policy)
+
+    rows, episodes = asyncio.run(cell())
+    assert [(episode.task, episode.reward) for episode in episodes] == [(row["task"], 1) for row in rows] * 2
+    assert rows == json.loads(json.dumps(rows)) and rows[0]["kind"] == ["task1"]
+    assert batches[0] == (20, threading.current_thread()) and batches[-1][0] < 20
+
+
+def judged(server):
+    save_tasks(small_tasks(1))
+    judge = {"judge": "openai/j", "judge_base_url": server.url}
+    return open_dataset_sync("eval_medcta_step", data="tasks", reward="Gacc_gold", **judge)
+
+
+def test_an_unscored_episode_of_a_batch_has_no_reward_and_the_others_keep_theirs(serve):
+    def judge(body):
+        return "nonsense" if "odd one" in json.dumps(body) else json.dumps({"reason": "", "score": 0.7})
+
+    with judged(serve(judge)) as dataset:
+        lost, kept = dataset.play(dataset.tasks * 2, lambda _: ["Final Answer: odd one", "Final Answer: 20"])
+    assert (lost.done, lost.reward, kept.reward, kept.unscored) == (True, None, 0.7, None)
+    assert "nonsense" in lost.unscored
+
+
+def test_a_batch_with_no_score_stops_the_training(serve):
+    with judged(serve(lambda _: web.Response(status=401))) as dataset, pytest.raises(Unscored, match="401"):
+        dataset.play(dataset.tasks, each(lambda _: "Final Answer: 20"))
+
+
+def test_a_batch_that_fails_ends_its_episodes_and_leaves_the_dataset_open():
+    seen = []
+    with open_dataset_sync("eval_medcta_e2e", data="sample", tool_server="replay") as dataset:
+        for replies in ("ab", ["a"], None, [5, 5]):
+            with pytest.raises(InputError, match=r"a list of 2 replies|a reply is text"):
+                dataset.play(
+                    dataset.tasks[:2], lambda episodes, given=replies: seen.extend(episodes) or given
+                )
+        with pytest.raises(InputError, match="nowhere"):
+            dataset.play([dataset.tasks[0], "nowhere"], each(str))
+        with pytest.raises(InputError, match="a list of task ids"):
+            dataset.play(dataset.tasks[0], each(str))
+        assert [(episode.done, episode.reward) for episode in seen] == [(True, None)] * 8
+        assert dataset.play(dataset.tasks[:1], each(lambda _: "Final Answer: no idea"))[0].reward == 0
+    with pytest.raises(InputError, match="is closed"):
+        dataset.play(dataset.tasks, each(str))
+    with pytest.raises(InputError, match="nowhere"), open_dataset_sync("eval_medcta_e2e", data="nowhere"):
+        pass
+
+
+def test_ctrl_c_does_not_wait_for_the_judge(serve):
+    over = threading.Event()
+
+    async def judge(_):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        await asyncio.to_thread(over.wait)
+        return "late"
+
+    with pytest.raises(KeyboardInterrupt), judged(serve(judge)) as dataset:
+        dataset.play(dataset.tasks, each(lambda _: "Final Answer: 20"))
+    over.set()
