@@ -23,7 +23,9 @@ def audit_tasks(
     ]
     first: dict[tuple[str, ...], str] = {}
     for task in tasks:
-        if (twin := first.setdefault((*task.instruction.split(), *task.context.split()), task.id)) != task.id:
+        if (
+            twin := first.setdefault((*task.instruction.split(), *task.full_context.split()), task.id)
+        ) != task.id:
             findings.append(Finding(check="duplicate", task=task.id, message=f"has the same text as {twin}"))
     overall = _overall(Counter(task.kind for task in tasks), tasks, functions)
     return findings + [Finding(check=check, task=None, message=message) for check, message in overall]

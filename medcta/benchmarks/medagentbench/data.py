@@ -1,7 +1,9 @@
 """Reading a task file, and finding what lies beside it."""
 
+import contextlib
 import difflib
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,11 @@ FUNC_FILE = "funcs_v1.json"
 GENERATED_TASK_FILE = "tasks.json"
 _SOURCES = (TASK_FILE, GENERATED_TASK_FILE, f"data/medagentbench/{TASK_FILE}")
 _KIND = re.compile(r"task(\d{1,2})(_|$)", re.I)
-_OWN_FIELDS = ("tolerance", "writes", "grader", "searches")
+_OWN_FIELDS = ("tolerance", "writes", "grader", "searches", "now")
 _MEANT_AS_SOL = ("answer", "answers", "expected", "expected_answer", "solution")
 _TYPE = re.compile("[A-Z][a-z][A-Za-z]+")
 _MAX_WRITES = 50
+_INSTANT = re.compile(r"(19|2\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-](0\d|1[0-4]):[0-5]\d)")
 
 
 class _Entry(Record):
@@ -81,6 +84,8 @@ def _read_task(raw: Any) -> EhrTask:
     # Someone who numbers their own tasks "task1", "task2" and so on does not mean the published kinds.
     keyed = "_" not in task_id and entry.sol is not None and (kind != 1 or task.departure())
     if kind in KINDS and not keyed and raw.get("writes") is None and raw.get("grader") is None:
+        if raw.get("now") is not None:
+            raise ValueError(f"now: is for tasks of your own, and task{kind}_ is a published kind")
         return task.model_copy(update={"slices": {"kind": [f"task{kind}"], "type": [task.type]}})
     task = task.model_copy(update=_own_fields(raw) | {"kind": OWN})
     for value in task.sol or ():
@@ -110,6 +115,8 @@ def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
     searches = given.get("searches", {})
     if not isinstance(searches, dict) or not all(re.match(r"[A-Z]\w+\?", str(q)) for q in searches.values()):
         raise ValueError('searches: should name FHIR searches, as in {"labs": "Observation?patient=S1"}')
+    if "now" in given:
+        given["now"] = _read_instant(given["now"])
     if "writes" in given:
         given["writes"] = writes = listed(given["writes"])
         if not all(_TYPE.fullmatch(str(dig(write, "resourceType") or "")) for write in writes):
@@ -119,3 +126,13 @@ def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
         if len(writes) > _MAX_WRITES:
             raise ValueError(f"writes: there are {len(writes)}, and the limit is {_MAX_WRITES}")
     return given | {"extra": extra}
+
+
+def _read_instant(given: Any) -> datetime:
+    if isinstance(given, str) and _INSTANT.fullmatch(given.strip()):
+        with contextlib.suppress(ValueError):  # such as 30 February
+            return datetime.fromisoformat(given.strip())
+    raise ValueError(
+        f"now: is {str(given)[:60]!r}, and should be a date and a time with its time zone, "
+        "such as 2023-11-13T10:15:00+00:00"
+    )

@@ -129,7 +129,7 @@ class Dialogue(Dialect):
             api_base=self._base,
             functions=listing(self._functions, self._base),
             max_round=self.max_turn,
-            context=self.task.context,
+            context=self.task.full_context,
             instruction=instruction,
         )
 
@@ -160,7 +160,7 @@ def usual_prompts() -> Mapping[str, str]:
 
 
 def heading(task: EhrTask) -> str:
-    return f"Context: {task.context}\nRequest: "
+    return f"Context: {task.full_context}\nRequest: "
 
 
 def _problem(code: str, text: str) -> str:

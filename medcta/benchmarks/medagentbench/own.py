@@ -144,7 +144,7 @@ def key_reader(task: EhrTask) -> Script:
 
 def view_own_task(task: EhrTask) -> TaskView:
     facts = {
-        "Context": task.context.strip(),
+        "Context": task.full_context.strip(),
         "Patient": task.mrn,
         "Answer": "" if task.sol is None else json.dumps(task.sol, ensure_ascii=False),
         "Tolerance": f"{task.tolerance:g}" if task.tolerance else "",

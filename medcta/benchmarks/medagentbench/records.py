@@ -13,8 +13,26 @@ from medcta.files import MAX_FILE_BYTES, accessing, digest, parse_json, read_jso
 
 Resource = dict[str, Any]
 MAX_RESOURCES = 2_000_000
+_REFERENCE = re.compile(r"(?:^|/)([A-Z][A-Za-z]+/[A-Za-z0-9.-]{1,64})(?:/_history/[^/]+)?$")
 _DATE = r"\d{4}(-\d\d(-\d\d%s)?)?"
 _TIME = r"(T\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d))?"
+
+
+def values_at(value: Any, path: str) -> list[Any]:
+    """Every value at a path such as `code.coding.code`, through lists at any step."""
+    found = [value]
+    for step in path.split("."):
+        parents, found = found, []
+        for parent in parents:
+            if isinstance(parent, dict) and (child := parent.get(step)) is not None:
+                found += child if isinstance(child, list) else [child]
+    return found
+
+
+def referred(reference: Any) -> str | None:
+    """The `TYPE/ID` that a reference names, without a server's address or a version."""
+    match = _REFERENCE.search(reference) if isinstance(reference, str) else None
+    return match[1] if match else None
 
 
 def _like(pattern: str) -> Callable[[Any], object]:

@@ -93,6 +93,8 @@ class EhrTask(Task):
     writes: list[dict[str, Any]] | None = None
     grader: str = ""
     searches: dict[str, str] = Field(default_factory=dict)
+    now: datetime | None = None
+    """The instant at which the chart is shown, with its time zone."""
     extra: dict[str, Any] = Field(default_factory=dict)
     """The file's other fields, for a Python grader."""
 
@@ -112,8 +114,13 @@ class EhrTask(Task):
         return "query" if self.kind in QUERY_KINDS or (self.kind == OWN and not self.writes) else "action"
 
     @property
+    def full_context(self) -> str:
+        """The context that the agent is given. It begins with the time, if the task has a `now`."""
+        return f"The time is {self.now.isoformat()}. {self.context}".rstrip() if self.now else self.context
+
+    @property
     def text(self) -> str:
-        return f"{self.context}\n{self.instruction}"
+        return f"{self.full_context}\n{self.instruction}"
 
     @property
     def dictated(self) -> str:
@@ -179,7 +186,7 @@ class EhrTask(Task):
         """The task as a task file holds it."""
         entry = {"id": self.id, "instruction": self.instruction, "context": self.context}
         lists = self.model_dump(include={"sol", "writes"}, exclude_none=True)
-        rest = {"eval_MRN": self.mrn} | self.model_dump(
+        rest = {"eval_MRN": self.mrn, "now": self.now and self.now.isoformat()} | self.model_dump(
             include={"synthetic", "tolerance", "grader", "searches"}
         )
         return entry | lists | {key: value for key, value in rest.items() if value} | self.extra
