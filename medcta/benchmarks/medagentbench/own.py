@@ -15,6 +15,7 @@ from medcta.benchmarks.medagentbench.client import FhirClient
 from medcta.benchmarks.medagentbench.orders import Fault, show
 from medcta.benchmarks.medagentbench.tasks import OWN, Chart, EhrEpisode, EhrTask, SampleStatus
 from medcta.benchmarks.medagentbench.trajectory import read_trajectory
+from medcta.benchmarks.medagentbench.views import expected_write
 from medcta.benchmarks.medagentbench.writes import Written, patient_of
 from medcta.errors import InputError, Unscored
 from medcta.files import read_text
@@ -148,7 +149,7 @@ def view_own_task(task: EhrTask) -> TaskView:
         "Patient": task.mrn,
         "Answer": "" if task.sol is None else json.dumps(task.sol, ensure_ascii=False),
         "Tolerance": f"{task.tolerance:g}" if task.tolerance else "",
-        "Writes": json.dumps(task.writes, indent=1, ensure_ascii=False) if task.writes else "",
+        "Writes": "\n".join(expected_write(task, write) for write in task.writes or ()),
         "Grader": task.grader,
     }
     entries = (Entry(label=label, text=text) for label, text in facts.items() if text)

@@ -1,24 +1,30 @@
 """What the report shows of MedAgentBench's tasks and episodes."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from medcta.benchmarks.medagentbench.charts import next_link, read_page, resources
-from medcta.benchmarks.medagentbench.commands import Command
+from medcta.benchmarks.medagentbench.commands import NOT_JSON, Command
 from medcta.benchmarks.medagentbench.grading import Grader
 from medcta.benchmarks.medagentbench.key import expected_answer, expected_orders
-from medcta.benchmarks.medagentbench.orders import Correction, same, show
+from medcta.benchmarks.medagentbench.orders import A1C_TEST, POTASSIUM_TEST, Correction, same, show
+from medcta.benchmarks.medagentbench.plain_words import Names, in_words
 from medcta.benchmarks.medagentbench.safety import ANY
 from medcta.benchmarks.medagentbench.tasks import (
     CONDITIONAL_KINDS,
     KINDS,
+    LABS,
     OWN,
+    Chart,
     EhrEpisode,
     EhrTask,
     Outcome,
+    SampleStatus,
     dig,
     items,
 )
+from medcta.benchmarks.medagentbench.writes import written_by
 from medcta.types import Entry, EpisodeView, Score, TaskView
 from medcta.types.views import Breakdown, Mark
 
@@ -29,6 +35,15 @@ _FACTS: tuple[tuple[str | int, ...], ...] = (
     *(("valueQuantity", "value"), ("valueQuantity", "unit"), ("valueString",), ("issue", 0, "diagnostics")),
 )
 """Where a FHIR resource keeps what a reader looks for."""
+_ORDERED = {5: "magnesium sulfate", 8: "referral", 9: "potassium chloride"}
+"""What the code in a task's text stands for, by the kind of task."""
+_TESTS = {POTASSIUM_TEST: "serum potassium", A1C_TEST: "HbA1c"}
+_WRITES = {
+    "MedicationRequest": "Drug order",
+    "ServiceRequest": "Test or referral",
+    "Observation": "Chart entry",
+}
+_SHOWN_RESULTS = 12
 
 
 def view_task(task: EhrTask) -> TaskView:
@@ -57,10 +72,10 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
         Entry(label="Status", text=grader.played.status + " (the reply was cut at max_tokens)" * cut)
     )
     published, corrected = scores["SuccessRate"], scores["SuccessRate_corrected"]
-    leeway = _leeway(grader)
+    leeway, key = _leeway(grader), _expected(task, episode.chart)
     verdict = Entry(
         label="Graded against the answer key",
-        text=_key(task, episode),
+        text="\n".join(f"{entry.label}: {entry.text}" for entry in key),
         ok=bool(corrected.value),
         cause=corrected.reason or leeway,
         published=Mark(ok=bool(published.value), cause=published.reason or leeway),
@@ -70,6 +85,9 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
     return EpisodeView(
         harm=next(harms, "").removeprefix(f"{ANY}_").replace("_", " "),
         entries=(*entries, verdict),
+        answer=_answer(grader),
+        orders=tuple(order for step in grader.steps for order in _orders(*step, _names(task))),
+        reference=(*_charted(task, episode.chart), *key * (task.kind != OWN)),
         failure=mended.kind if mended else None,
         published=Breakdown(
             failure=None if published.value else fault.kind if fault else "failed by refsol.py"
@@ -94,11 +112,71 @@ def _leeway(grader: Grader) -> str:
     return "The answer is the expected one, written another way."
 
 
-def _key(task: EhrTask, episode: EhrEpisode) -> str:
-    """What passes, given the chart as it was in this episode."""
-    answer, orders = expected_answer(task, episode.chart), expected_orders(task, episode.chart)
-    writes = " and ".join(order.resource_type for order in orders) or "none"
-    return f"Expected answer: {'any' if answer is None else show(answer)}\nExpected writes: {writes}"
+def _charted(task: EhrTask, chart: Chart) -> Iterator[Entry]:
+    """What the chart held that decides the task."""
+    if task.kind == 2:
+        yield Entry(label="Date of birth in the chart", text=str(chart.birth_date))
+    if task.kind in LABS:
+        newest = sorted(chart.results, key=lambda result: result.instant, reverse=True)
+        shown = newest[: max(_SHOWN_RESULTS, len(chart.deciding(task.kind)))]
+        lines = [f"{result.value:g} at {result.time}" for result in shown]
+        lines += [f"and {len(newest) - len(shown)} older"] * (len(newest) > len(shown))
+        yield Entry(label=f"{LABS[task.kind]} results in the chart", text="; ".join(lines) or "no result")
+    for name, found in chart.found.items():
+        lines = [*map(_digest, found[:_SHOWN_RESULTS]), *[f"({len(found)} in all)"] * (len(found) != 1)]
+        yield Entry(label=f"In the chart: {name}", text="\n".join(lines))
+
+
+def _expected(task: EhrTask, chart: Chart) -> tuple[Entry, Entry]:
+    answer, orders = expected_answer(task, chart), expected_orders(task, chart)
+    due = "\n".join(expected_write(task, order.like.resource) for order in orders)
+    return (
+        Entry(label="Expected answer", text="any" if answer is None else _values(answer)),
+        Entry(label="Expected writes", text=due or "none"),
+    )
+
+
+def expected_write(task: EhrTask, outline: Mapping[str, Any]) -> str:
+    """A write that is called for, in words."""
+    given = {"subject": task.mrn or "of the task", **outline}
+    if task.kind != OWN and (dose := given.pop("doseQuantity", None)):  # its dosage is at the top
+        dosage = {key: given.pop(key) for key in ("rateQuantity", "route") if key in given}
+        given["dosageInstruction"] = dosage | {"doseQuantity": dose | {"value": f"{dose['value']:g}"}}
+    return f"{_WRITES.get(given['resourceType'], given['resourceType'])}: {in_words(given, _names(task))}"
+
+
+def _names(task: EhrTask) -> Names:
+    return _TESTS | ({task.code: _ORDERED[task.kind]} if task.kind in _ORDERED else {})
+
+
+def _answer(grader: Grader) -> str | None:
+    last = grader.played.last
+    if grader.played.status is not SampleStatus.COMPLETED:
+        return None
+    return _values(last.value) if isinstance(last.value, list) else last.body
+
+
+def _values(answer: list[Any]) -> str:
+    said = (item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in answer)
+    return ", ".join(said) or "(an empty answer)"
+
+
+def _orders(command: Command, outcome: Outcome | None, names: Names) -> Iterator[Entry]:
+    """What one command wrote or tried to write. A refused PUT, PATCH or DELETE has a URL too."""
+    if not outcome or command.verb == "GET" or not command.url:
+        return
+    verb, target = command.text.split(" ")[0], command.url.rstrip("/").rpartition("/")[2]
+    refused = "" if outcome.ok else " (tried, and not recorded)"
+    if command.verb != "POST":
+        text = f"{verb} of the record {target}. Not put in words: {command.body or 'it sent nothing more'}"
+        yield Entry(label=f"Change to the chart{refused}", text=text, full=f"{verb} {target} {command.body}")
+    elif command.value is NOT_JSON:
+        text = f"Not put in words, since it is not valid JSON: {command.body}"
+        yield Entry(label=f"Write{refused}", text=text, full=command.body)
+    else:
+        for write in written_by(command):
+            label, sent = _WRITES.get(write.type, write.type), json.dumps(write.resource, ensure_ascii=False)
+            yield Entry(label=label + refused, text=in_words(write.resource, names), full=sent)
 
 
 def _entry(command: Command, outcome: Outcome | None) -> Entry:
