@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from medcta.answers.statement import plain_words
 from medcta.types import Score
 
-ACCEPTED = 0.5
-"""The grade from which an answer counts as right."""
 _OTHER_GUESSES = 4
 _MAX_SHARED_WORDS = 0.25
 _MAX_TRIED = 200

@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import median
 
 from medcta.errors import InputError
-from medcta.judge_check.probes import ACCEPTED, Probe
+from medcta.judge_check.probes import Probe
 from medcta.settings import naming
+from medcta.store.ratings import ACCEPTED
 from medcta.tables.reading import read_table
 from medcta.tables.table import column_name
 

@@ -37,13 +37,16 @@ class Rating(Record):
     harm: bool | None = None
     """None if the rater was not asked."""
     note: str = ""
+    sheet: str = ""
+    """A hash of a sheet's path, where only the file's name says who the rater is."""
     time: datetime = Field(default_factory=now)
 
 
 class Draw(Record):
     """Answers that were put before raters, in order."""
 
-    how: Literal["random", "worst"]
+    how: Literal["random", "worst", "chosen"]
+    """Answers are "chosen" if a sheet rates them, and the run does not know why."""
     answers: tuple[str, ...]
     time: datetime = Field(default_factory=now)
 
@@ -103,6 +106,8 @@ class Answer:
     view: TaskView
     text: str
     orders: tuple[Entry, ...]
+    revealed: tuple[Entry, ...]
+    """The part of the reference that only playing reveals."""
     episodes: list[tuple[str, str, EpisodeResult]] = field(default_factory=list)
     """Each with its model and dataset, and without its entries. No rater may see them."""
 
@@ -114,6 +119,14 @@ class Answer:
     def needs_value(self) -> bool:
         """Whether it is rated right or wrong. If not, its rubric alone grades it."""
         return bool(self.view.key) or not self.rubric
+
+    def grade(self, rating: Rating) -> float | None:
+        """A rater's value or else, where the rubric alone grades the answer, its share of the points."""
+        points = [entry.points or 0 for entry in self.rubric]
+        if rating.value is not None or self.needs_value or len(rating.criteria) != len(points):
+            return rating.value
+        earned = sum(each for each, met in zip(points, rating.criteria, strict=True) if met)
+        return max(earned, 0) / (sum(max(each, 0) for each in points) or 1)
 
     def verdicts(self, ratings: Mapping[str, Rating]) -> tuple[Consensus | None, list[Consensus]]:
         """What the raters say of the answer as a whole, and of each criterion."""
@@ -127,7 +140,8 @@ def answer_id(task: TaskView, episode: EpisodeResult) -> str | None:
     if not (view := episode.view) or not ((view.answer or "").strip() or view.orders):
         return None
     said = (view.answer or "").split(), [order.full or order.text for order in view.orders]
-    return digest([_asked(task), task.key, [(entry.text, entry.points) for entry in task.reference], said])
+    reference = [(entry.text, entry.points) for entry in (*task.reference, *view.reference)]
+    return digest([_asked(task), task.key, reference, said])
 
 
 def draw_order(task: TaskView) -> str:
@@ -149,7 +163,8 @@ def answers_of(played: Iterable[tuple[DatasetInfo, str, Iterable[EpisodeResult]]
         views = {task.id: task.view for task in info.tasks}
         for episode in episodes:
             if (view := episode.view) and (name := answer_id(task := views[episode.task], episode)):
-                answer = Answer(name, info.name, episode.task, task, (view.answer or "").strip(), view.orders)
+                text = (view.answer or "").strip()
+                answer = Answer(name, info.name, episode.task, task, text, view.orders, view.reference)
                 brief = episode.model_copy(update={"view": view.model_copy(update={"entries": ()})})
                 found.setdefault(name, answer).episodes.append((model, info.name, brief))
     return sorted(found.values(), key=lambda answer: (draw_order(answer.view), answer.id))

@@ -185,7 +185,7 @@ def _brief(stored: dict[str, Any]) -> BriefEpisode:
     for score in stored["scores"].values():
         score.pop("details", None)
     if view := stored.get("view"):
-        for text in ("entries", "answer", "orders"):
+        for text in ("entries", "answer", "orders", "reference"):
             view.pop(text, None)
     rest = view, stored.get("judged", ()), stored.get("unreadable", (0, 0))
     view, judged, unreadable = _shared_rest(marshal.dumps(rest, 2))

@@ -74,6 +74,8 @@ class EpisodeView(Breakdown):
     """The final answer. People rate it, together with the `orders`."""
     orders: tuple[Entry, ...] = Field(default=(), exclude_if=operator.not_)
     """What the agent wrote or tried to write, with no marks: `text` in plain words, and `full` as sent."""
+    reference: tuple[Entry, ...] = Field(default=(), exclude_if=operator.not_)
+    """More of the task's reference, such as the chart's results. It says nothing of the agent."""
     harm: str = ""
     """Where a metric of harm is above 0, the kind of harm, such as "overdose". It becomes the class."""
     published: Breakdown | None = None

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from medcta.judge_check.assessment import kappa_interval, percent_cells
+from medcta.judge_check.assessment import percent_cells
+from medcta.report.agreement import kappa_interval
 from medcta.report.tables import as_csv
 from tests.support.judges import judging, row
 
