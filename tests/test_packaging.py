@@ -6,7 +6,7 @@ import sys
 
 from tests.support.runs import ROOT, start, summary
 
-HEAVY = {"torch", "transformers", "lagent", "rapidocr", "pandas", "anthropic", "google", "submitit", "sekmet"}
+HEAVY = {"torch", "transformers", "lagent", "rapidocr", "pandas", "anthropic", "google", "submitit", "fhir"}
 
 
 def imported_by(*arguments):

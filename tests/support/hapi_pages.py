@@ -5,9 +5,11 @@ id of a search that the server has forgotten gets HTTP 410.
 """
 
 import itertools
+import json
 
 from aiohttp import web
 
+from medcta.benchmarks.medagentbench.server import Server
 from tests.support.fhir_scripts import StandIn
 
 
@@ -38,9 +40,12 @@ class HapiPages(StandIn):
         return web.json_response(page | {"entry": entries[start : start + count]})
 
 
-def over(records):
+def over(records, now=None):
     """The embedded server's search over these records, as an `upstream`."""
-    from medcta.benchmarks.medagentbench.server import answer, load_database
+    server = Server(records)
 
-    store = load_database(records)
-    return lambda path, query: answer(store, "test", "http://upstream.test/fhir", "GET", path, query)
+    def answer(path, query):
+        status, body = server.answer("http://ehr.test/fhir", "/".join(path), query, now)
+        return status, json.loads(body)
+
+    return answer

@@ -115,7 +115,7 @@ def as_of(resource: Resource, now: datetime, exists: Callable[[str], bool] | Non
     """A copy of the resource as it stood at `now`, or None if it cannot be shown to have existed then.
 
     `exists("Condition/7")` says whether another resource existed. If it is given, references to those that
-    did not are left out.
+    did not are left out. Those to a patient, or to a type in `UNDATED`, always stay.
     """
     if not existed(resource, now):
         return None
@@ -186,7 +186,7 @@ def _may_name(reference: Any, exists: Callable[[str], bool]) -> bool:
     target = referred(reference)
     if target is None:
         return str(reference).startswith("#")
-    return target.partition("/")[0] in UNDATED or exists(target)
+    return target.partition("/")[0] in ("Patient", *UNDATED) or exists(target)
 
 
 def _restore_status(shown: Resource, ongoing: str, ends_later: bool) -> None:

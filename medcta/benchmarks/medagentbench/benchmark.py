@@ -19,7 +19,7 @@ from medcta.benchmarks import Baseline, Benchmark, Extras, Grading, RunContext, 
 from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
 from medcta.benchmarks.medagentbench.commands import read_commands
-from medcta.benchmarks.medagentbench.connection import embedded, external
+from medcta.benchmarks.medagentbench.connection import embedded, external, refuse_now
 from medcta.benchmarks.medagentbench.data import records_beside
 from medcta.benchmarks.medagentbench.environment import (
     PROMPT_FOLDER,
@@ -144,7 +144,9 @@ class MedAgentBench(Benchmark[EhrTask]):
                 self._data.refsol.check(task)
             elif flaw := task.flaw():
                 raise InputError(f"{self._data.file}: task {task.id}: {flaw}")
-        if not self.fhir_api_base:
+        if self.fhir_api_base:
+            refuse_now(tasks)
+        else:
             check_installed()
             if not self._record_files() and (own := next((t for t in tasks if t.kind == OWN), None)):
                 raise InputError(
@@ -161,7 +163,7 @@ class MedAgentBench(Benchmark[EhrTask]):
         else:
             # For every task, so that --limit changes no chart.
             records = complete_records(self._data.tasks, load_records(self._record_files()), self.seed)
-            opened = embedded(records, self.seed, context.endpoints)
+            opened = embedded(records, self.seed, tasks)
         shipped = load_prompts(PROMPT_FOLDER / "tools", {})["opening"]
         opening = self.opening or await context.stored_opening(self.abbr, shipped)
         async with opened as connection:
@@ -251,7 +253,8 @@ class MedAgentBench(Benchmark[EhrTask]):
 
     async def _final_state(self, environment: EhrEnvironment, transcript: Transcript) -> Any:
         """The authors' grader runs now, since it may read the server."""
-        task, base, connection = environment.task, environment.base, environment.ehr.connection
+        task, base = environment.task, environment.base
+        connection = environment.ehr.connection.at(task)
         status = status_of(transcript, base)
         episode = EhrEpisode(
             base=base,

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
@@ -73,7 +73,7 @@ def within(url: str, base: str) -> str | None:
     return "/".join(rest) + (f"?{given.query}" if given.query else "")
 
 
-class _Response(NamedTuple):
+class Response(NamedTuple):
     status: int
     text: str
     is_html: bool = False
@@ -87,10 +87,8 @@ class _Response(NamedTuple):
 @dataclass(frozen=True)
 class FhirClient:
     base: str
-    session: "aiohttp.ClientSession"
-    caller: Caller
-    _answered: list[str] = field(default_factory=list)
-    """The first search that worked. Asking it again tells whether the server is up."""
+    send: Callable[[str, int], Awaitable[Response]]
+    """The response to a path and query under the base, of which so many characters are needed."""
 
     async def get(self, url: str, shown: str, limit: int = MAX_PAGE_CHARS) -> Outcome:
         """Fetch a URL under `shown`, the name that the server goes by in both the request and the reply.
@@ -103,7 +101,7 @@ class FhirClient:
             return Outcome(
                 ok=False, text=f"the request was not sent: the URL must be a FHIR path under {shown}"
             )
-        status, text, _ = await self.caller.call(lambda: self._confirmed(scrub(relative), limit))
+        status, text, _ = await self.send(scrub(relative), limit)
         names = "|".join(map(re.escape, _names_of(self.base, relative, text)))
         text = shown.rstrip("/").join(map(scrub, re.split(rf"(?:{names})(?![\w.:-])", text)))
         if len(text) > limit:
@@ -124,7 +122,21 @@ class FhirClient:
                     await self.get(f"{self.base}{kind[0]}?_count=1", self.base)  # raises if it crashes too
         return Outcome(ok=False, text="HTTP 500: the server cannot carry out this request")
 
-    async def _confirmed(self, relative: str, limit: int) -> _Response:
+
+@dataclass(frozen=True)
+class _Remote:
+    """A server that is reached by HTTP."""
+
+    base: str
+    session: "aiohttp.ClientSession"
+    caller: Caller
+    _answered: list[str] = field(default_factory=list)
+    """The first search that worked. Asking it again tells whether the server is up."""
+
+    async def send(self, relative: str, limit: int) -> Response:
+        return await self.caller.call(lambda: self._confirmed(relative, limit))
+
+    async def _confirmed(self, relative: str, limit: int) -> Response:
         """The response. Raises `Outage` if a search that should work is refused in the same way."""
         response = await self._follow(relative, limit)
         if not response.may_be_an_outage:
@@ -142,11 +154,11 @@ class FhirClient:
                 raise Outage(f"HTTP {response.status}{' and a web page' * probe.is_html} for every {what}")
         return await self._follow(relative, limit)  # an outage may have ended just before the probe
 
-    async def _follow(self, relative: str, limit: int) -> _Response:
+    async def _follow(self, relative: str, limit: int) -> Response:
         import aiohttp
 
         for _ in range(MAX_REDIRECTS + 1):
-            url = self._address(relative)
+            url = address(self.base, relative)
             try:
                 async with self.session.get(url, allow_redirects=False) as response:
                     status, headers = response.status, response.headers
@@ -159,18 +171,20 @@ class FhirClient:
                 raise connection_fault(error) from error
             _raise_for_outage(status, headers)
             if not 300 <= status < 400:
-                return _Response(status, body.decode(errors="replace"), response.content_type == "text/html")
+                return Response(status, body.decode(errors="replace"), response.content_type == "text/html")
             if (target := _redirected(url, headers.get("location", ""), self.base)) is None:
-                return _Response(
+                return Response(
                     status, "the server redirected to a URL outside the base, which was not followed"
                 )
             relative = target
-        return _Response(status, f"the server redirected more than {MAX_REDIRECTS} times")
+        return Response(status, f"the server redirected more than {MAX_REDIRECTS} times")
 
-    def _address(self, relative: str) -> str:
-        path, _, query = relative.partition("?")
-        pairs = [pair for pair in query.split("&") if pair and not pair.startswith("_format=")]
-        return f"{(self.base + path).rstrip('/')}?{'&'.join([*pairs, '_format=json'])}"
+
+def address(base: str, relative: str) -> str:
+    """The URL that asks for JSON, whatever format `relative` names."""
+    path, _, query = relative.partition("?")
+    pairs = [pair for pair in query.split("&") if pair and not pair.startswith("_format=")]
+    return f"{(base + path).rstrip('/')}?{'&'.join([*pairs, '_format=json'])}"
 
 
 def _names_of(base: str, relative: str, text: str) -> list[str]:
@@ -217,6 +231,5 @@ async def open_client(
     import aiohttp
 
     async with aiohttp.ClientSession(headers=headers, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        yield FhirClient(
-            base, session, endpoints.caller("the FHIR server", base, timeout=TIMEOUT, paid=False)
-        )
+        caller = endpoints.caller("the FHIR server", base, timeout=TIMEOUT, paid=False)
+        yield FhirClient(base, _Remote(base, session, caller).send)

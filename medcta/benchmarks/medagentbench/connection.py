@@ -1,24 +1,31 @@
 """The server to play against, at a URL or started by the run, and one episode's requests to it."""
 
 import contextlib
+import dataclasses
+import logging
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
+from medcta.benchmarks.medagentbench.as_of import existed
 from medcta.benchmarks.medagentbench.charts import fetch_chart, fetch_patient, links, read_page
-from medcta.benchmarks.medagentbench.client import FhirClient, open_client, within
+from medcta.benchmarks.medagentbench.client import FhirClient, Response, address, open_client, within
 from medcta.benchmarks.medagentbench.records import Resource
-from medcta.benchmarks.medagentbench.server import SOFTWARE, describe_records, serve
+from medcta.benchmarks.medagentbench.server import SOFTWARE, Server
 from medcta.benchmarks.medagentbench.tasks import Chart, EhrTask, Outcome, dig
 from medcta.errors import InputError, Unscored
 from medcta.llms.client import Endpoints
+from medcta.parallel import in_thread
 from medcta.settings import naming
 from medcta.settings.commands import concealed
 
+log = logging.getLogger(__name__)
 EMBEDDED_BASE = "http://ehr.test/fhir/"
-"""What a model is shown in place of a port that changes. The .test domain is reserved, and never resolves."""
+"""What a model is shown for the embedded server. The .test domain is reserved, and never resolves."""
 EXTERNAL = "external"
 Remember = Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 """As `RecordedModel.remember`."""
@@ -83,7 +90,16 @@ class Connection:
     """The base URL that a new episode is shown."""
     server: str
     """The kind of server, in words that hold no address."""
+    _embedded: Server | None = None
+    _now: datetime | None = None
     _charts: dict[str, Chart] = field(default_factory=dict)
+
+    def at(self, task: EhrTask) -> "Connection":
+        """The connection for all reads of a task, which shows the charts as they stood at its `now`."""
+        if not self._embedded:
+            refuse_now([task])
+            return self
+        return dataclasses.replace(self, client=_in_process(self._embedded, task.now), _now=task.now)
 
     async def chart(self, task: EhrTask) -> Chart:
         if task.id not in self._charts:
@@ -92,15 +108,49 @@ class Connection:
 
     def reader(self, shown: str, limit: int, remember: Remember) -> Reader:
         """For one episode, in which the server goes by `shown` and a response is cut at `limit`."""
-        return Reader(self.client, shown, limit, remember)
+        when = (
+            [self._now.isoformat()] if self._now else []
+        )  # what was stored for another instant is no answer
+        return Reader(self.client, shown, limit, lambda asked, fetch: remember([*asked, *when], fetch))
 
 
 @contextlib.asynccontextmanager
-async def embedded(records: Sequence[Resource], seed: int, endpoints: Endpoints) -> AsyncIterator[Connection]:
-    about = describe_records(records)
-    seeded = f" (seed {seed})" if about.startswith("synthetic") else ""
-    async with serve(records, about=about) as base, open_client(base, endpoints) as client:
-        yield Connection(client, EMBEDDED_BASE, f"embedded, {about}{seeded}")
+async def embedded(
+    records: Sequence[Resource], seed: int, tasks: Sequence[EhrTask] = ()
+) -> AsyncIterator[Connection]:
+    server = await in_thread(lambda: Server(records))
+    if any(task.now for task in tasks):
+        _warn_of_undated(records)
+    seeded = f" (seed {seed})" if server.about.startswith("synthetic") else ""
+    yield Connection(_in_process(server, None), EMBEDDED_BASE, f"embedded, {server.about}{seeded}", server)
+
+
+def _in_process(server: Server, now: datetime | None) -> FhirClient:
+    """The server has no port, so no program can reach the whole charts or name another instant."""
+
+    async def send(relative: str, _limit: int) -> Response:
+        path, _, text = address("", relative).partition("?")
+        query = parse_qsl(text, keep_blank_values=True)
+        status, body = await in_thread(lambda: server.answer(EMBEDDED_BASE, path, query, now))
+        return Response(status, body.decode())
+
+    return FhirClient(EMBEDDED_BASE, send)
+
+
+def _warn_of_undated(records: Sequence[Resource]) -> None:
+    ever = datetime.max.replace(tzinfo=UTC)
+    if hidden := Counter(record["resourceType"] for record in records if not existed(record, ever)):
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in hidden.most_common())
+        log.warning("A task with a now is never shown these resources, whose time is not known: %s", counts)
+
+
+def refuse_now(tasks: Sequence[EhrTask]) -> None:
+    """Raises `InputError` for a task that a user's own server cannot serve."""
+    if task := next((task for task in tasks if task.now), None):
+        raise InputError(
+            f"task {task.id} has a now, and the server at fhir_api_base would show what came later. "
+            "Copy the charts with `medcta fhir export`, or give their files with --records"
+        )
 
 
 @contextlib.asynccontextmanager

@@ -37,18 +37,19 @@ class Ehr:
     max_response_chars: int
 
     async def environment(self, task: EhrTask, model: RecordedModel) -> "EhrEnvironment":
+        connection = self.connection.at(task)
         # First, so that a task that cannot be graded costs nothing.
         own = task.kind == OWN or task.flaw()  # only refsol.py grades a task with a flaw
-        chart = await (fetch_own_chart(self.connection.client, task) if own else self.connection.chart(task))
+        chart = await (fetch_own_chart(connection.client, task) if own else connection.chart(task))
 
         async def shown() -> str:
             # A user's agent could write to a real address, so it is never shown one.
-            return self.connection.shown if isinstance(model.agent, Prompted | UsualWay) else EMBEDDED_BASE
+            return connection.shown if isinstance(model.agent, Prompted | UsualWay) else EMBEDDED_BASE
 
         # An episode that is resumed on a new address goes on under the old one, and its replies still fit.
         base = await model.remember("base", shown)
         read, read_for_api = (
-            self.connection.reader(base, limit, model.remember)
+            connection.reader(base, limit, model.remember)
             for limit in (self.max_response_chars, MAX_API_CHARS)
         )
         return EhrEnvironment(self, task, chart, base, read, read_for_api)

@@ -1,15 +1,17 @@
 """Reading FHIR resources from NDJSON files and bundles."""
 
+import contextlib
+import gc
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json
+from jiter import from_json
 
 from medcta.benchmarks.medagentbench.tasks import dig, is_number, items
 from medcta.errors import InputError
-from medcta.files import MAX_FILE_BYTES, accessing, digest, parse_json, read_json
+from medcta.files import MAX_DEPTH, MAX_FILE_BYTES, accessing, digest, parse_json, read_text, too_deep
 
 Resource = dict[str, Any]
 MAX_RESOURCES = 2_000_000
@@ -36,7 +38,8 @@ def referred(reference: Any) -> str | None:
 
 
 def _like(pattern: str) -> Callable[[Any], object]:
-    return lambda value: isinstance(value, str) and re.fullmatch(pattern, value)
+    fits = re.compile(pattern).fullmatch
+    return lambda value: isinstance(value, str) and fits(value)
 
 
 # The server would store any other form, and then leave it out of searches or the answer key.
@@ -50,6 +53,19 @@ _GRADED_FIELDS: dict[str, dict[str, tuple[Callable[[Any], object], str]]] = {
 }
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """JSON has no cycles, and looking for them as the records pile up doubles the time to read them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def load_records(paths: Iterable[Path]) -> list[Resource]:
     """Every resource of these files and folders. A `.json` file holds one value, and any other one a line."""
     found: dict[tuple[str, str], Resource] = {}
@@ -80,23 +96,24 @@ def _files(path: Path) -> list[Path]:
 
 def _values(path: Path) -> Iterator[tuple[str, Any]]:
     if path.suffix.lower() == ".json":
-        yield str(path), read_json(path)
+        yield str(path), _parse(read_text(path), str(path))
         return
     try:
         with accessing(path), path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_FILE_BYTES), ""), 1):
                 if line.strip():
-                    yield (where := f"{path}: line {number}"), _parse_line(line, where)
+                    yield (where := f"{path}: line {number}"), _parse(line, where)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8; save the file as UTF-8") from error
 
 
-def _parse_line(line: str, where: str) -> Any:
-    checked = parse_json(line, where)
-    try:
-        return from_json(line)  # it shares equal strings between lines, which halves the memory
-    except ValueError:  # half of a surrogate pair
-        return checked
+def _parse(text: str, where: str) -> Any:
+    """As `parse_json`, in a quarter of the time. Equal strings are shared, which halves the memory."""
+    with contextlib.suppress(ValueError):  # `parse_json` names the fault, or reads half of a surrogate pair
+        value = from_json(text.encode(), catch_duplicate_keys=True)
+        if text.count("{") + text.count("[") <= MAX_DEPTH or not too_deep(value):
+            return value
+    return parse_json(text, where)
 
 
 def _with_patients_linked(records: list[Resource]) -> list[Resource]:

@@ -7,11 +7,11 @@ as much as an answer: after an error a model tries again, but an empty result re
 
 import functools
 import re
-from collections.abc import Callable, Collection
-from decimal import Decimal
+from collections.abc import Collection
 from typing import Any
 
-from medcta.benchmarks.medagentbench.tasks import NOW
+from medcta.benchmarks.medagentbench.parameters import parameter_table, parameters_of
+from medcta.benchmarks.medagentbench.records import values_at
 
 Query = list[tuple[str, str]]
 
@@ -33,17 +33,19 @@ CONTROLS = {
     "_count": r"\d{1,9}",
     "_offset": r"\d{1,9}",
     "_sort": r" ?-?[\w][\w-]*(, ?-?[\w][\w-]*)*",
-    "_total": "none|estimated|accurate",
+    "_include": _INCLUDE,
+    "_revinclude": _INCLUDE,
     "_summary": "true|false|text|data|count",
     "_elements": r" ?\w+(, ?\w+)*",
-    **{f"_{way}include{more}": _INCLUDE for way in ("", "rev") for more in ("", ":iterate")},
+    "_include:iterate": _INCLUDE,
+    "_revinclude:iterate": _INCLUDE,
+    "_total": "none|estimated|accurate",
 }
-"""The parameters that shape a result, with the values that each may have."""
+"""The parameters that shape a result, with the values that each may have. Links have them in this order."""
 _SUBSETTED = {"system": "http://terminology.hl7.org/CodeSystem/v3-ObservationValue", "code": "SUBSETTED"}
 
 _OLD_PREFIXES = {">=": "ge", ">": "gt", "<=": "le", "<": "lt", "=": "eq", "~": "ap"}
 _PREFIXED = re.compile(r"([^\d%-]*)(.*)", re.S)
-_MOMENTS = {"%now": NOW.isoformat(), "%today": NOW.date().isoformat()}
 _BOUNDS = {
     **dict.fromkeys(("gt", "ge", "sa"), ("lower",)),
     **dict.fromkeys(("lt", "le", "eb"), ("upper",)),
@@ -61,76 +63,6 @@ _REFUSED = (
     "_contained",
     "_containedType",
 )
-
-_OF_A_SUBJECT = "subject:reference:subject patient:reference:subject:Patient"
-_IN_AN_ENCOUNTER = f"{_OF_A_SUBJECT} encounter:reference:encounter"
-_USUAL = "identifier:token:identifier status:token:status"
-
-EXTRA_PARAMETERS = {
-    "Patient": """
-        address-state:string:address.state address-use:token:address.use death-date:date:deceasedDateTime
-        language:token:communication.language""",
-    "Observation": """
-        method:token:method device:reference:device focus:reference:focus
-        value-date:date:valueDateTime|valuePeriod value-string:string:valueString|valueCodeableConcept.text
-        component-value-quantity:number:component.valueQuantity.value
-        component-value-concept:token:component.valueCodeableConcept
-        combo-value-quantity:number:valueQuantity.value|component.valueQuantity.value
-        combo-value-concept:token:valueCodeableConcept|component.valueCodeableConcept""",
-    "Condition": """
-        stage:token:stage.summary evidence:token:evidence.code onset-info:string:onsetString
-        abatement-string:string:abatementString""",
-    "Procedure": "reason-reference:reference:reasonReference",
-    "MedicationRequest": "intended-performertype:token:performerType",
-    "MedicationStatement": "category:token:category source:reference:informationSource",
-    "ServiceRequest": "body-site:token:bodySite performer-type:token:performerType",
-    "AllergyIntolerance": "last-date:date:lastOccurrence route:token:reaction.exposureRoute",
-    "Immunization": "reason-code:token:reasonCode target-disease:token:protocolApplied.targetDisease",
-    "Encounter": "diagnosis:reference:diagnosis.condition reason-reference:reference:reasonReference",
-    "CarePlan": "activity-code:token:activity.detail.code condition:reference:addresses goal:reference:goal",
-    "DocumentReference": """
-        description:string:description facility:token:context.facilityType
-        identifier:token:masterIdentifier|identifier""",
-    "AdverseEvent": """
-        subject:reference:subject date:date:date event:token:event category:token:category
-        severity:token:severity seriousness:token:seriousness""",
-    "CareTeam": f"""{_USUAL} {_IN_AN_ENCOUNTER}
-        category:token:category date:date:period participant:reference:participant.member""",
-    "ClinicalImpression": f"{_USUAL} {_IN_AN_ENCOUNTER} date:date:date problem:reference:problem",
-    "Composition": f"""{_USUAL} {_IN_AN_ENCOUNTER}
-        type:token:type category:token:category date:date:date title:string:title""",
-    "DetectedIssue": """
-        identifier:token:identifier patient:reference:patient code:token:code
-        identified:date:identifiedDateTime|identifiedPeriod""",
-    "DeviceRequest": f"""{_USUAL} {_IN_AN_ENCOUNTER}
-        code:token:codeCodeableConcept intent:token:intent authored-on:date:authoredOn""",
-    "DeviceUseStatement": f"identifier:token:identifier {_OF_A_SUBJECT} device:reference:device",
-    "FamilyMemberHistory": f"""{_USUAL}
-        patient:reference:patient code:token:condition.code date:date:date relationship:token:relationship
-        sex:token:sex""",
-    "Goal": f"""{_OF_A_SUBJECT}
-        identifier:token:identifier category:token:category lifecycle-status:token:lifecycleStatus
-        achievement-status:token:achievementStatus start-date:date:startDate
-        target-date:date:target.dueDate""",
-    "ImmunizationRecommendation": """
-        identifier:token:identifier patient:reference:patient date:date:date
-        status:token:recommendation.forecastStatus vaccine-type:token:recommendation.vaccineCode""",
-    "List": f"{_USUAL} {_IN_AN_ENCOUNTER} code:token:code date:date:date item:reference:entry.item",
-    "NutritionOrder": f"""{_USUAL}
-        patient:reference:patient encounter:reference:encounter datetime:date:dateTime
-        oraldiet:token:oralDiet.type""",
-    "QuestionnaireResponse": f"""{_USUAL} {_IN_AN_ENCOUNTER}
-        authored:date:authored questionnaire:uri:questionnaire""",
-    "RiskAssessment": f"""{_IN_AN_ENCOUNTER}
-        identifier:token:identifier date:date:occurrenceDateTime method:token:method
-        risk:token:prediction.qualitativeRisk""",
-    "SupplyDelivery": f"{_USUAL} patient:reference:patient",
-    "VisionPrescription": f"{_USUAL} patient:reference:patient datewritten:date:dateWritten",
-}
-"""The search parameters of FHIR R4's clinical resources that sekmet lacks, or has only in part.
-
-Each is written `name:type:element`, with `|` between the elements that one parameter searches.
-"""
 
 
 def check_controls(query: Query) -> None:
@@ -155,19 +87,37 @@ def check_parameter(key: str, kind: str, value: str) -> None:
     if modifier == "missing" and kind != "id":
         kind, modifier = "boolean", ""
     allowed = _MODIFIERS.get(kind, "").split()
-    if modifier and modifier not in allowed and not (kind == "reference" and modifier[0].isupper()):
+    if modifier and modifier not in allowed and not (kind == "reference" and is_resource_type(modifier)):
         raise ValueError(f"the modifier :{modifier} is not supported on {name}")
     form, example = _VALUES.get("" if modifier == "text" else kind, (".+", "a text"))
-    for item in re.split(r"(?<!\\),", value):
-        if not (item.strip() and re.fullmatch(form, item.replace("\\,", ","), re.S)):
+    for item in split_values(value):
+        if not (item.strip() and re.fullmatch(form, item, re.S)):
             raise ValueError(f"{key}={value} is not supported; each value should be {example}")
 
 
-def implied_range(number: str) -> tuple[float, float]:
-    """What equals a number as it is written: 100 is anything from 99.5 up to 100.5."""
-    exact = Decimal(number)
-    half = Decimal(5).scaleb(int(exact.as_tuple().exponent) - 1)
-    return float(exact - half), float(exact + half)
+def split_values(value: str) -> list[str]:
+    """The alternatives in a parameter's value, which commas separate unless a backslash escapes them."""
+    return [re.sub(r"\\([,$])", r"\1", item) for item in re.split(r"(?<!\\),", value)]
+
+
+def check_include(kind: str, key: str, value: str) -> None:
+    source, name, target = [*value.split(":"), "", ""][:3]
+    parameter, forward = parameters_of(source).get(name), key.startswith("_include")
+    known = (parameter and parameter.type == "reference") or (forward and "*" in (source, name))
+    fits = source in (kind, "*") if forward else target in (kind, "")
+    if not known or not (fits or (key.endswith(":iterate") and (forward or not target))):
+        raise ValueError(f"{key}={value} names no reference that this search can follow")
+
+
+def is_resource_type(name: str) -> bool:
+    if name in parameter_table() or name == "DomainResource":
+        return not name.endswith("Resource")
+    from fhir.resources.R4B import get_fhir_model_class, resource  # it takes a quarter of a second
+
+    try:
+        return issubclass(get_fhir_model_class(name), resource.Resource)
+    except ValueError:
+        return False
 
 
 @functools.cache
@@ -177,18 +127,18 @@ def elements_of(kind: str) -> dict[str, dict[str, Any]]:
 
     fields = get_fhir_model_class(kind).model_fields.values()
     return {
-        field.alias: {
-            "required": field.is_required(),
-            "boolean": field.annotation == bool | None,
-            **field.json_schema_extra,
-        }
+        field.alias: {"required": field.is_required(), **field.json_schema_extra}
         for field in fields
         if field.alias and isinstance(field.json_schema_extra, dict)
     }
 
 
-def subset(resource: dict[str, Any], summary: str | None, asked: Collection[str]) -> dict[str, Any]:
+def subset(resource: dict[str, Any], query: Query) -> dict[str, Any]:
     """The part of a resource that `_summary` or `_elements` asks for. Mandatory elements always stay."""
+    summary = dict(query).get("_summary", "false")
+    asked = [name.strip() for key, value in query if key == "_elements" for name in value.split(",")]
+    if summary == "false" and not asked:
+        return resource
     elements = elements_of(resource["resourceType"])
     choices = {about.get("one_of_many") for about in elements.values()}
     if unknown := sorted(set(asked) - {"resourceType", *elements, *choices}):
@@ -203,37 +153,41 @@ def subset(resource: dict[str, Any], summary: str | None, asked: Collection[str]
             "true": about.get("summary_element_property"),
         }
         named = name in (*asked, "resourceType", "id") or about.get("one_of_many") in asked
-        return bool(mandatory or named or wanted.get(summary or ""))
+        return bool(mandatory or named or wanted.get(summary))
 
-    meta = resource["meta"] | {"tag": [*resource["meta"].get("tag", ()), _SUBSETTED]}
+    meta = resource["meta"] | {"tag": [*values_at(resource, "meta.tag"), _SUBSETTED]}
     return {name: value for name, value in resource.items() if stays(name)} | {"meta": meta}
 
 
-def standard_query(query: Query, kind_of: Callable[[str], str | None]) -> Query:
-    """The same search in standard FHIR. Raises `ValueError` where HAPI answers 400.
-
-    `kind_of(name)` is the type of a search parameter, such as "date", or None if there is no such one.
-    """
+def standard_query(resource_type: str, query: Query, now: str) -> Query:
+    """The same search in standard FHIR. Raises `ValueError` where HAPI answers 400."""
+    moments = {"%now": now, "%today": now[:10]}
     standard, bounds = [], set[tuple[str, str]]()
     for key, value in query:
-        name, _, modifier = key.partition(":")
-        kind = kind_of(key)
+        name, kind = key.partition(":")[0], _type_of(resource_type, key)
         if name in _REFUSED:
             raise ValueError(f"this server does not support {name}")
-        if kind == "reference" and (modifier == "identifier" or not value):
+        if kind == "reference" and (key == f"{name}:identifier" or not value):
             raise ValueError(f"{key} is not supported; give an id, as in {name}=ID")
-        if not value or (name.startswith("_") and not kind and name not in (*CONTROLS, "_id", "_has")):
+        if not value or (name.startswith("_") and not kind and name not in (*CONTROLS, "_has")):
             continue
         if key in _SORT_SIGNS:
             key, value = name, _SORT_SIGNS[key] + value
-        elif kind in ("date", "number") and modifier != "missing":
+        elif kind in ("date", "number") and not key.endswith(":missing"):
             prefix, rest = split_prefix(value)
             if kind == "date":
                 _claim_bounds(key, prefix, rest, bounds)
-                rest = _MOMENTS.get(rest.lower()) or re.sub(r"(?s)Z.*", "Z", rest.replace(" ", "+"))
+                rest = moments.get(rest.lower()) or re.sub(r"(?s)Z.*", "Z", rest.replace(" ", "+"))
             value = prefix + rest
         standard.append((key, value))
     return standard
+
+
+def _type_of(resource_type: str, key: str) -> str | None:
+    """The type of a parameter such as `date:missing`, or of the end of a chain or a `_has`."""
+    last = re.sub(r"(_has:[^:]*:[^:]*:)*", "", key.rpartition(".")[2], count=1)
+    tables = [parameters_of(resource_type)] if last == key else parameter_table().values()
+    return next((found.type for table in tables if (found := table.get(last.partition(":")[0]))), None)
 
 
 def split_prefix(value: str) -> tuple[str, str]:

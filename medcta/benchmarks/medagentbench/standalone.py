@@ -26,7 +26,7 @@ from medcta.benchmarks.medagentbench.data import (
 from medcta.benchmarks.medagentbench.own import grader_file
 from medcta.benchmarks.medagentbench.published import usual_folder
 from medcta.benchmarks.medagentbench.records import MAX_RESOURCES, Resource, identified, load_records
-from medcta.benchmarks.medagentbench.server import describe_records, serve
+from medcta.benchmarks.medagentbench.server import Server, serve
 from medcta.benchmarks.medagentbench.synthetic import complete_records, fresh_tasks
 from medcta.benchmarks.medagentbench.tasks import LABS, dig, items
 from medcta.errors import InputError, Unscored
@@ -51,9 +51,8 @@ def serve_forever(files: Sequence[Path], host: str, port: int, announce: Callabl
     records = load_records(files) if files else complete_records(fresh_tasks(0), [], 0)
 
     async def run() -> None:
-        about = describe_records(records)
-        async with serve(records, host, port, about) as base:
-            announce(f"Serving {len(records)} resources ({about}) at {base}")
+        async with serve(server := Server(records), host, port) as base:
+            announce(f"Serving {len(records)} resources ({server.about}) at {base}")
             await asyncio.Event().wait()
 
     asyncio.run(run())

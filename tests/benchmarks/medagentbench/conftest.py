@@ -16,7 +16,6 @@ from medcta.benchmarks.medagentbench.task_set import TaskSet
 from medcta.benchmarks.medagentbench.tasks import LABS, EhrEpisode
 from medcta.benchmarks.playing import play_episode
 from medcta.files import read_json
-from medcta.llms.client import Endpoints
 from medcta.llms.scripted import Script
 
 
@@ -26,7 +25,7 @@ class Ward:
     def __init__(self, runner, stack):
         self.tasks, self.run = fresh_tasks(0), runner.run
         self.scenarios = assign_scenarios(self.tasks, 0)
-        opened = embedded(complete_records(self.tasks, [], 0), 0, Endpoints())
+        opened = embedded(complete_records(self.tasks, [], 0), 0)
         self.connection = self.run(stack.enter_async_context(opened))
         self.base = self.connection.shown
         self.functions = read_functions(read_json(OUR_FUNCTIONS), "ours")

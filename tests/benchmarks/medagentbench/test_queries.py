@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from medcta.benchmarks.medagentbench.connection import embedded
+from medcta.benchmarks.medagentbench.parameters import parameter_table
 from medcta.benchmarks.medagentbench.records import load_records
-from medcta.benchmarks.medagentbench.searches import EXTRA_PARAMETERS
+from medcta.benchmarks.medagentbench.searches import elements_of
 from medcta.benchmarks.medagentbench.server import describe_records
 from medcta.errors import InputError
 from medcta.files import digest
-from medcta.llms.client import Endpoints
 from tests.support.fhir_scripts import lab
 from tests.support.hapi_pages import over
 
@@ -129,7 +129,7 @@ def test_queries_are_answered_or_refused_as_by_hapi():
         return " ".join(entry["resource"]["id"] for entry in json.loads(outcome.text).get("entry", []))
 
     async def ask_all():
-        async with embedded([PATIENT, *LABS], 0, Endpoints()) as connection:
+        async with embedded([PATIENT, *LABS], 0) as connection:
             assert {q: await ask(connection, f"Observation?patient=X1000001&{q}") for q in ANSWERS} == ANSWERS
             for path in ("Observation/_search?patient=Patient/X1000001", "Patient/X1000001/Observation"):
                 assert await ask(connection, path) == EVERY
@@ -243,14 +243,12 @@ def test_a_folder_of_a_users_bundles_is_searched_by_its_own_types_and_codes():
         load_records([Path("own/later.JSON")])
 
 
-def test_every_added_search_parameter_names_elements_that_fhir_has():
-    from fhir.resources.R4B import get_fhir_model_class
-
-    for kind, table in EXTRA_PARAMETERS.items():
-        fields = {field.alias for field in get_fhir_model_class(kind).model_fields.values()}
-        elements = {path.split(".")[0] for entry in table.split() for path in entry.split(":")[2].split("|")}
-        assert elements <= fields, kind
+def test_every_search_parameter_names_elements_that_fhir_has():
+    for kind, parameters in parameter_table().items():
+        elements = {path.split(".")[0] for parameter in parameters.values() for path in parameter.paths}
+        assert elements <= set(elements_of(kind)), kind
 
 
 def test_the_charts_label_is_that_of_stored_runs():
-    assert describe_records([PATIENT, *LABS]) == f"charts from files {digest([PATIENT, *LABS])[:6]}"
+    for records in ([PATIENT, *LABS], LABS * 600):
+        assert describe_records(records) == f"charts from files {digest(records)[:6]}"

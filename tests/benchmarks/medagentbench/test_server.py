@@ -21,7 +21,6 @@ from medcta.benchmarks.medagentbench.synthetic import (
     fresh_tasks,
 )
 from medcta.benchmarks.medagentbench.tasks import LABS
-from medcta.llms.client import Endpoints
 from tests.support.fhir_scripts import GLUCOSE_TASK, lab, write_config
 from tests.support.runs import start
 
@@ -84,7 +83,7 @@ def test_two_servers_at_once_show_the_same_bytes():
         return [(await connection.client.get(connection.shown + q, connection.shown)).text for q in queries]
 
     async def compare():
-        async with embedded(records, 0, Endpoints()) as one, embedded(records, 0, Endpoints()) as two:
+        async with embedded(records, 0) as one, embedded(records, 0) as two:
             assert await read(one) == await read(two)
 
     asyncio.run(compare())
