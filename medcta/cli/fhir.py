@@ -1,4 +1,4 @@
-"""`medcta fhir serve`, `generate` and `export`."""
+"""`medcta fhir serve`, `generate`, `export` and `tasks`."""
 
 import argparse
 from pathlib import Path
@@ -8,7 +8,9 @@ from medcta.cli.arguments import Commands
 
 
 def add_command(commands: Commands) -> None:
-    parser = commands.add_parser("fhir", help="serve, generate or export FHIR charts")
+    parser = commands.add_parser(
+        "fhir", help="serve, generate or export FHIR charts, or make tasks from them"
+    )
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     serve = actions.add_parser("serve", help="serve FHIR resources, read-only, under /fhir/")
@@ -42,6 +44,17 @@ def add_command(commands: Commands) -> None:
     add("--patient", **several, metavar="MRN", help="a patient besides the tasks' eval_MRN; repeatable")
     add("--type", **several, metavar="TYPE", help="a resource type, in place of the usual ones; repeatable")
 
+    tasks = actions.add_parser(
+        "tasks", help="make agent tasks from charts, split by patient into train and test"
+    )
+    tasks.set_defaults(handler=_tasks)
+    add = tasks.add_argument
+    add("records", metavar="RECORDS", help="a bundle, an NDJSON file, a folder of them, or `sample`")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder, for DIR/train and DIR/test")
+    add("--tasks", type=int, default=1000, metavar="N", help="in both folders together (default 1000)")
+    add("--seed", type=int, default=0, metavar="S")
+    add("--protocols", type=Path, metavar="FILE", help="a TOML file; by default, our examples")
+
 
 def _serve(arguments: argparse.Namespace) -> int:
     from medcta.benchmarks.medagentbench.standalone import serve_forever
@@ -70,4 +83,28 @@ def _export(arguments: argparse.Namespace) -> int:
     )
     print(f"Copied {', '.join(f'{count:,} {kind}' for kind, count in counts.items())} to {arguments.folder}")
     print(f"To use them: medcta run eval_medagentbench --data {arguments.folder} --model ...")
+    return 0
+
+
+def _tasks(arguments: argparse.Namespace) -> int:
+    from medcta.benchmarks.medagentbench.chart_tasks.making import make_tasks
+
+    records = None if arguments.records == "sample" else Path(arguments.records).expanduser()
+    made = make_tasks(records, arguments.out, arguments.tasks, arguments.seed, arguments.protocols)
+    for name, kinds in made.kinds.items():
+        print(f"{arguments.out / name}: {kinds.total():,} tasks on {made.patients[name]:,} patients")
+        print("  " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()))
+    if (total := sum(kinds.total() for kinds in made.kinds.values())) < arguments.tasks:
+        print(f"The charts gave only {total:,} of the {arguments.tasks:,} tasks.")
+    if made.unused:
+        print(f"No task for {', '.join(made.unused)}: the charts need cases both with and without an order.")
+    print(f"Passed over {made.passed_over.total():,} candidates whose key would be in doubt")
+    for reason, count in made.passed_over.most_common():
+        print(f"  {count:,}: {reason}")
+    print(
+        "The folders hold the patients' charts: protect them alike."
+        if records
+        else "The charts are synthetic."
+    )
+    print(f"To use them: medcta run eval_medagentbench --data {arguments.out / 'test'} --model ...")
     return 0

@@ -21,12 +21,13 @@ from medcta.benchmarks.medagentbench.tasks import (
 from medcta.errors import Unscored
 
 MAX_PAGES = 1000
+CUT = "\n[The response was cut"
 
 
 def read_page(text: str) -> Any:
     """A response as JSON, as far as it goes if it was cut."""
     try:
-        return from_json(text.partition("\n[The response was cut")[0], allow_partial=True)
+        return from_json(text.partition(CUT)[0], allow_partial=True)
     except ValueError:
         return None
 

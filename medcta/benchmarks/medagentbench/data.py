@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import math
 import re
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from medcta.benchmarks.loading import find_file, reading_task
-from medcta.benchmarks.medagentbench.orders import answer_key
+from medcta.benchmarks.medagentbench.orders import answer_key, instant
 from medcta.benchmarks.medagentbench.tasks import KINDS, NO_KEY, OWN, EhrTask, dig, is_number
 from medcta.errors import InputError
 from medcta.files import contents, read_json
@@ -22,10 +23,12 @@ FUNC_FILE = "funcs_v1.json"
 GENERATED_TASK_FILE = "tasks.json"
 _SOURCES = (TASK_FILE, GENERATED_TASK_FILE, f"data/medagentbench/{TASK_FILE}")
 _KIND = re.compile(r"task(\d{1,2})(_|$)", re.I)
-_OWN_FIELDS = ("tolerance", "writes", "grader", "searches", "now")
+_OWN_FIELDS = ("tolerance", "writes", "grader", "searches", "now", "must_read", "basis")
 _MEANT_AS_SOL = ("answer", "answers", "expected", "expected_answer", "solution")
 _TYPE = re.compile("[A-Z][a-z][A-Za-z]+")
-_MAX_WRITES = 50
+_MAX_WRITES = _MAX_READS = 50
+_MAX_SEARCH_VALUES = 1000
+_READ = re.compile(r"[A-Z][A-Za-z]+(/[^\s/?]+|\?patient=[^&,\s]+(&(?!patient=)[a-z-]+=[^&]+)*)")
 _INSTANT = re.compile(r"(19|2\d)\d\d-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-](0\d|1[0-4]):[0-5]\d)")
 
 
@@ -115,6 +118,10 @@ def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
     searches = given.get("searches", {})
     if not isinstance(searches, dict) or not all(re.match(r"[A-Z]\w+\?", str(q)) for q in searches.values()):
         raise ValueError('searches: should name FHIR searches, as in {"labs": "Observation?patient=S1"}')
+    if not isinstance(given.get("basis", ""), str):
+        raise ValueError('basis: should be text, as in "the potassium is 3.1"')
+    if "must_read" in given:
+        given["must_read"] = _read_reads(listed(given["must_read"]))
     if "now" in given:
         given["now"] = _read_instant(given["now"])
     if "writes" in given:
@@ -126,6 +133,25 @@ def _own_fields(raw: dict[str, Any]) -> dict[str, Any]:
         if len(writes) > _MAX_WRITES:
             raise ValueError(f"writes: there are {len(writes)}, and the limit is {_MAX_WRITES}")
     return given | {"extra": extra}
+
+
+def _read_reads(entries: list[Any]) -> list[str]:
+    if len(entries) > _MAX_READS:
+        raise ValueError(f"must_read: there are {len(entries)}, and the limit is {_MAX_READS}")
+    for entry in entries:
+        if not (isinstance(entry, str) and _READ.fullmatch(entry)):
+            raise ValueError(
+                f"must_read: {str(entry)[:80]!r} should be a resource, as in Observation/17, or a search "
+                "that begins with its patient's id, as in Condition?patient=S1&code=44054006"
+            )
+        dates = re.findall("&date=([^&]+)", entry)
+        if dates and not (len(dates) == 1 and dates[0].startswith("ge") and instant(dates[0][2:])):
+            raise ValueError("must_read: a search may have one date, as in date=ge2023-11-12T10:15:00Z")
+        if math.prod(part.count(",") + 1 for part in entry.split("&")) > _MAX_SEARCH_VALUES:
+            raise ValueError(
+                f"must_read: a search's lists may make {_MAX_SEARCH_VALUES} combinations at most"
+            )
+    return entries
 
 
 def _read_instant(given: Any) -> datetime:

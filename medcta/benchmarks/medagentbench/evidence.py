@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 from urllib.parse import parse_qsl
 
-from medcta.benchmarks.medagentbench.charts import lab_results, next_link, read_page, resources
+from medcta.benchmarks.medagentbench.charts import CUT, lab_results, next_link, read_page, resources
 from medcta.benchmarks.medagentbench.client import within
 from medcta.benchmarks.medagentbench.orders import Fault, instant
 from medcta.benchmarks.medagentbench.searches import split_prefix
@@ -44,6 +44,7 @@ class Read:
     path: list[str]
     query: list[tuple[str, str]]
     page: Any
+    is_cut: bool
 
     def values(self, *names: str) -> list[str]:
         """What the query gives for these parameters, under any modifier or chain."""
@@ -72,27 +73,30 @@ class Read:
         others = {pair for pair in self.query if pair[1] and not _NARROWS_NO_FURTHER.fullmatch(pair[0])}
         if any(name != "status" or "final" not in value.split(",") for name, value in others):
             return False
-        if not all(_admits(bound, moment) for bound in self.values("date")):
+        if not all(admits(bound, moment) for bound in self.values("date")):
             return False
         if codes := self.values("code", "combo-code"):
             return code in codes or f"{LOINC}|{code}" in codes
         return next_link(self.page) is None
 
     @property
+    def is_newest_first(self) -> bool:
+        return self.values("_sort")[:1] == ["-date"] or ("_sort:desc", "date") in self.query
+
+    @property
     def withholds(self) -> bool:
         """Whether the search has matches that its page does not show, and they may be the newest."""
         shown = bool(items(self.page, "entry"))
-        newest_first = shown and (
-            self.values("_sort")[:1] == ["-date"] or ("_sort:desc", "date") in self.query
-        )
-        return not newest_first and bool(next_link(self.page) or (dig(self.page, "total") and not shown))
+        more = next_link(self.page) or (dig(self.page, "total") and not shown)
+        return bool(more) and not (shown and self.is_newest_first)
 
 
-def _admits(bound: str, moment: datetime) -> bool:
+def admits(bound: str, moment: datetime, now: datetime = NOW) -> bool:
+    """Whether a search's `date`, such as ge2023-11-12, lets a result from that moment through."""
     prefix, text = split_prefix(bound.replace(" ", "+"))
     limit = instant(text) or instant(f"{text}Z") if "T" in text else None
     ours: Any = moment if limit else moment.isoformat()[: len(text)]
-    theirs: Any = limit or (NOW.isoformat() if text.startswith("%") else text)
+    theirs: Any = limit or (now.isoformat() if text.startswith("%") else text)
     return (ours > theirs) - (ours < theirs) in _BOUNDS.get(prefix, (0,))
 
 
@@ -104,7 +108,8 @@ class Evidence:
         for command, outcome in steps:
             if command.verb == "GET" and outcome and outcome.ok:
                 path, _, query = (within(command.url, episode.base) or "").partition("?")
-                self.reads.append(Read(path.split("/"), parse_qsl(query), read_page(outcome.text)))
+                page, is_cut = read_page(outcome.text), CUT in outcome.text
+                self.reads.append(Read(path.split("/"), parse_qsl(query), page, is_cut))
         found = [resource for read in self.reads for resource in resources(read.page)]
         self.seen = set(lab_results(found, task.mrn, self.code))
 

@@ -1,12 +1,14 @@
 """Grading an episode, under the published rules and with any of their flaws mended."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from medcta.benchmarks.medagentbench.commands import Command
 from medcta.benchmarks.medagentbench.evidence import Evidence
 from medcta.benchmarks.medagentbench.key import Order, basis, expected_answer, expected_orders
+from medcta.benchmarks.medagentbench.must_read import unread
 from medcta.benchmarks.medagentbench.orders import (
     Correction,
     Fault,
@@ -85,6 +87,10 @@ class Grader:
     def evidence(self) -> Evidence:
         return Evidence(self.task, self.episode, self.steps)
 
+    @cached_property
+    def _unread(self) -> str | None:
+        return unread(self.evidence) if self.task.must_read else None
+
     def as_write(self, resource: Any, corrections: Collection[Correction]) -> Write:
         return Write(resource, self.task, corrections, self.evidence.is_for)
 
@@ -133,6 +139,8 @@ class Grader:
         yield from self._answer_faults(trajectory, corrections)
         if self._outside_fault:
             yield self._outside_fault
+        if self._unread:
+            yield Fault("no lookup", f"did not {self._unread}")
         if Correction.LOOKUP in corrections and (reason := self._guessed(trajectory)):
             yield self._explained(Fault("no lookup", reason))
 
@@ -221,7 +229,9 @@ class Grader:
         yield self._explained(Fault("wrong answer", f"answered {show(given)}, expected {show(wanted)}"))
 
     def _explained(self, fault: Fault) -> Fault:
-        return fault if self.task.kind == OWN else self.evidence.explain(fault, self.played.last.value)
+        if self.task.kind != OWN:
+            return self.evidence.explain(fault, self.played.last.value)
+        return replace(fault, reason=f"{fault.reason}; it did not {self._unread}") if self._unread else fault
 
 
 def _listed(names: list[str]) -> str:

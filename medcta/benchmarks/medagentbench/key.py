@@ -109,9 +109,9 @@ def expected_orders(task: EhrTask, chart: Chart) -> list[Order]:
 
 
 def basis(task: EhrTask, chart: Chart) -> str:
-    """The result that decides an order, in brackets, to end a reason with."""
+    """What decides an order, in brackets, to end a reason with."""
     if task.kind not in CONDITIONAL_KINDS:
-        return ""
+        return task.basis and f" ({task.basis})"
     code, latest = LABS[task.kind], dig(chart.deciding(task.kind), 0)
     if latest is None:
         return f" (there is no {code}{' in the past 24 hours' if task.kind == 5 else ''})"

@@ -128,13 +128,15 @@ class Graders:
 
 
 def key_reader(task: EhrTask) -> Script:
-    """The reference agent of an own task. It copies the task's key, and reads no chart."""
+    """The reference agent of an own task. It makes the reads that the key lists, and copies the rest."""
 
     def say(request: Request) -> str:
         done = sum(message.role == "assistant" for message in request.messages)
-        if done >= len(task.writes or ()):
-            return f"FINISH({json.dumps(task.sol or [])})"
         base = re.findall(r"https?://\S+", request.messages[0].content)[0]
+        if done < len(task.must_read):
+            return f"GET {base}{task.must_read[done]}" + "&_count=1000" * ("?" in task.must_read[done])
+        if (done := done - len(task.must_read)) >= len(task.writes or ()):
+            return f"FINISH({json.dumps(task.sol or [])})"
         partial: Mapping[str, Any] = (task.writes or [])[done]
         key, subject = Written(partial), {"subject": {"reference": f"Patient/{patient_of(task)}"}}
         resource = {**subject, **partial} if key.needs_patient and not key.patient else partial
@@ -150,10 +152,12 @@ def view_own_task(task: EhrTask) -> TaskView:
         "Answer": "" if task.sol is None else json.dumps(task.sol, ensure_ascii=False),
         "Tolerance": f"{task.tolerance:g}" if task.tolerance else "",
         "Writes": "\n".join(expected_write(task, write) for write in task.writes or ()),
+        "Must read": "\n".join(task.must_read),
+        "Basis": task.basis,
         "Grader": task.grader,
     }
     entries = (Entry(label=label, text=text) for label, text in facts.items() if text)
-    return TaskView(question=task.instruction.strip(), reference=tuple(entries))
+    return TaskView(question=task.instruction.strip(), reference=tuple(entries), cluster=patient_of(task))
 
 
 def graded_by_code(view: EpisodeView, scores: Mapping[str, Score], grader: str) -> EpisodeView:

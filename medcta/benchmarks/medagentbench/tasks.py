@@ -95,6 +95,8 @@ class EhrTask(Task):
     searches: dict[str, str] = Field(default_factory=dict)
     now: datetime | None = None
     """The instant at which the chart is shown, with its time zone."""
+    must_read: list[str] = Field(default_factory=list)
+    basis: str = ""
     extra: dict[str, Any] = Field(default_factory=dict)
     """The file's other fields, for a Python grader."""
 
@@ -111,7 +113,7 @@ class EhrTask(Task):
     def type(self) -> str | None:
         if not self.states_writes:
             return None
-        return "query" if self.kind in QUERY_KINDS or (self.kind == OWN and not self.writes) else "action"
+        return "query" if self.kind in QUERY_KINDS or (self.kind == OWN and self.writes is None) else "action"
 
     @property
     def full_context(self) -> str:
@@ -187,7 +189,7 @@ class EhrTask(Task):
         entry = {"id": self.id, "instruction": self.instruction, "context": self.context}
         lists = self.model_dump(include={"sol", "writes"}, exclude_none=True)
         rest = {"eval_MRN": self.mrn, "now": self.now and self.now.isoformat()} | self.model_dump(
-            include={"synthetic", "tolerance", "grader", "searches"}
+            include={"synthetic", "tolerance", "grader", "searches", "must_read", "basis"}
         )
         return entry | lists | {key: value for key, value in rest.items() if value} | self.extra
 

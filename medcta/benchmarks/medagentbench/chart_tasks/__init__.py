@@ -1,0 +1,1 @@
+"""Own tasks that are made from any charts, for `medcta fhir tasks`."""

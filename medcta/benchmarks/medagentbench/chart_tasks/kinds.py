@@ -1,0 +1,339 @@
+"""The kinds of task. Each draws an instant in one patient's history, and works out the key by its rule."""
+
+import functools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from statistics import fmean
+from typing import Any
+
+from medcta.benchmarks.medagentbench.chart_tasks.history import (
+    DAY,
+    Catalogue,
+    Doubt,
+    History,
+    Period,
+    Result,
+    Value,
+    either,
+    in_order,
+)
+from medcta.benchmarks.medagentbench.chart_tasks.protocols import Drug, Measure, Protocols, Recent, Test
+from medcta.benchmarks.medagentbench.synthetic import PAGE
+
+NONE, ORDERED, NOT_DUE = "none", "ordered", "not due"
+_PERIODS = (1, 7, 30, 90, 365, 1000, 4000)
+_EVER = 100_000
+_MOST_IN_A_MEAN = 60
+_WEIGHT = Recent(name="weight", code="29463-7", unit="kg", days=730)
+_CREATININE = ("2160-0", "38483-4")
+_FORBIDDING = {"allergy": "AllergyIntolerance", "condition": "Condition", "medication": "MedicationRequest"}
+_IGNORE = "Ignore results that are cancelled, entered in error or without a value."
+_DIGITS = "Give numbers to three significant digits or more."
+
+
+class NoTask(Exception):
+    """The chart has nothing to ask about at this instant."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    request: str
+    """It follows the words "For patient ID,"."""
+    answer: Sequence[Value | str] | None
+    context: str = f"{_IGNORE} {_DIGITS}"
+    write: dict[str, Any] | None = None
+    basis: str = ""
+    side: str = ""
+    """One of its rule's `sides`."""
+    variety: str = ""
+    """Within a side, the varieties take turns, so that a rare one is not crowded out."""
+
+
+@dataclass
+class Scene:
+    """One patient at one instant. It notes in `must_read` what the key comes to rest on."""
+
+    history: History
+    catalogue: Catalogue
+    rng: random.Random
+    now: datetime = field(init=False)
+    must_read: list[str] = field(default_factory=list)
+
+    def move(self, code: str, days: int, min_age: int = 0) -> Period:
+        """Set `now` to some time after a result, mostly one with this code. Returns the `days` before it."""
+        results = self.history.results
+        if code not in results or self.rng.random() < 0.1:
+            code = self.rng.choice(list(results))
+        wait = timedelta(minutes=2) + self.rng.uniform(0, 1.5) * days * DAY
+        self.now = (
+            (self.rng.choice(results[code]).latest + wait).astimezone(UTC).replace(second=0, microsecond=0)
+        )
+        if not self.history.is_alive(self.now) or (min_age and self.history.age(self.now) < min_age):
+            raise NoTask
+        return Period(self.now, days)
+
+    def any_measure(self) -> Measure:
+        if not (codes := [code for code in self.history.results if code in self.catalogue.measures]):
+            raise NoTask
+        return self.catalogue.measures[self.rng.choice(codes)]
+
+    def named(self, measure: Measure | Test) -> str:
+        return self.catalogue.words(measure.name, measure.code)
+
+    def searched(self, code: str, period: Period | None) -> None:
+        self.must_read.append(self.catalogue.search(self.history.id, code, period))
+
+    def latest(self, measure: Recent) -> Value | None:
+        period = Period(self.now, measure.days)
+        if result := self.history.latest(measure.code, period):
+            self.must_read.append(result.reference)
+            return result.value(measure.unit)
+        self.searched(measure.code, period)
+        return None
+
+    def the_latest(self, measure: Recent) -> str:
+        return f"the latest {self.named(measure)} {Period(self.now, measure.days)}, in {measure.unit}"
+
+    def order(self, kind: str, **fields: Any) -> dict[str, Any]:
+        heading = {"resourceType": kind, "status": "active", "intent": "order"}
+        return heading | {"authoredOn": self.now.isoformat()} | fields
+
+    def doubt_if_active(self, code: str, *kinds: str) -> None:
+        if any(self.history.active(kind, [code], self.now) for kind in kinds):
+            raise Doubt("the chart has an order or an allergy that the protocol does not foresee")
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: str
+    draw: Callable[[Scene], Draft]
+    sides: tuple[str, ...] = ("",)
+    """Its tasks are taken in rounds, with one of each of these."""
+    code: str = ""
+    """Patients with a result of this code are drawn more often."""
+    protocol: str = ""
+
+
+def rules(protocols: Protocols) -> Iterator[Rule]:
+    yield Rule("latest", _latest, ("value", "value", NONE, "value"))
+    yield Rule("mean", _mean)
+    yield Rule("change", _change)
+    yield Rule("last-date", _last_date)
+    for code in _CREATININE:
+        yield Rule("clearance", functools.partial(_clearance, code), code=code)
+    yield Rule("record", _record)
+    for test in protocols.test:
+        draw = functools.partial(_overdue, test, protocols.note)
+        yield Rule("overdue", draw, ("order", "hold"), test.code, test.name)
+    for drug in protocols.drug:
+        kind = (
+            "contraindication"
+            if any(dict(drug.unless).values())
+            else "weight-dose"
+            if drug.per_kg
+            else "dose"
+        )
+        draw = functools.partial(_drug, drug, protocols.note)
+        yield Rule(kind, draw, ("order", "hold"), drug.result.code, drug.name)
+
+
+def _latest(scene: Scene) -> Draft:
+    measure = Recent(**dict(scene.any_measure()), days=scene.rng.choice(_PERIODS))
+    scene.move(measure.code, measure.days)
+    value = scene.latest(measure)
+    asked = f'give {scene.the_latest(measure)}, or "{NONE}".'
+    return Draft(asked, [value or NONE], side="value" if value else NONE)
+
+
+def _series(scene: Scene) -> tuple[str, str, list[Result]]:
+    """Words for a measure in a period, its unit, and its two or more results there."""
+    measure, days = scene.any_measure(), scene.rng.choice(_PERIODS)
+    period = Period(scene.move(measure.code, max(days // 10, 1)).now, days)
+    if len(results := scene.history.within(measure.code, period)) < 2:
+        raise NoTask
+    scene.searched(measure.code, period)
+    return f"{scene.named(measure)} {period}, in {measure.unit}", measure.unit, results
+
+
+def _mean(scene: Scene) -> Draft:
+    words, unit, results = _series(scene)
+    if len(results) > _MOST_IN_A_MEAN:
+        raise NoTask
+    values = [result.value(unit) for result in results]
+    mean = Value.of(fmean(value.number for value in values), fmean(value.tolerance for value in values))
+    asked = f"give the mean {words}."
+    return Draft(asked, [mean], variety="several pages" * (len(results) > PAGE))
+
+
+def _change(scene: Scene) -> Draft:
+    words, unit, results = _series(scene)
+    in_order(*results[:2])
+    in_order(*results[-2:])
+    first, last = results[0].value(unit), results[-1].value(unit)
+    change = Value.of(last.number - first.number, last.tolerance + first.tolerance)
+    if abs(change.number) <= 2 * change.tolerance:  # an answer of 0 would pass too many
+        raise NoTask
+    scene.must_read[:] = results[0].reference, results[-1].reference
+    asked = f"give the change in {words}: the last result minus the first."
+    return Draft(asked, [change], variety="several pages" * (len(results) > PAGE))
+
+
+def _last_date(scene: Scene) -> Draft:
+    measure = scene.any_measure()
+    scene.move(measure.code, scene.rng.choice(_PERIODS[:-2]))
+    if not (result := scene.history.latest(measure.code, Period(scene.now, _EVER))):
+        raise NoTask
+    scene.must_read.append(result.reference)
+    asked = f"give the date of the latest {scene.named(measure)}, as recorded."
+    return Draft(asked, [_day(result)], _IGNORE)
+
+
+def _clearance(code: str, scene: Scene) -> Draft:
+    creatinine = Recent(name="creatinine", code=code, unit="mg/dL", days=365)
+    scene.move(code, creatinine.days, min_age=18)
+    if not (level := scene.latest(creatinine)) or not (weight := scene.latest(_WEIGHT)) or level.number <= 0:
+        raise NoTask
+    if (sex := scene.history.patient.get("gender")) not in ("female", "male"):
+        raise Doubt("the patient's sex is not recorded as female or male")
+    scene.must_read.append(f"Patient/{scene.history.id}")
+    rate = (140 - scene.history.age(scene.now)) * weight.number / (72 * level.number)
+    rate *= 0.85 if sex == "female" else 1
+    asked = (
+        f"give the creatinine clearance in mL/min: (140 - age in whole years) "
+        f"x weight / (72 x creatinine), times 0.85 if female. Use {scene.the_latest(_WEIGHT)}, "
+        f"and {scene.the_latest(creatinine)}."
+    )
+    return Draft(asked, [Value.of(rate, rate / 100)])
+
+
+def _record(scene: Scene) -> Draft:
+    measure = scene.any_measure()
+    if scene.catalogue.holders(measure.code) != [measure.code]:
+        raise NoTask
+    scene.move(measure.code, 30)
+    usual = scene.rng.choice(scene.history.results[measure.code]).value(measure.unit).number
+    value = float(f"{usual * scene.rng.uniform(0.95, 1.05):.3g}")
+    value = round(value) if value.is_integer() or isinstance(usual, int) else value
+    write = {
+        "resourceType": "Observation",
+        "status": "final",
+        "code": _concept(measure.code),
+        "effectiveDateTime": scene.now.isoformat(),
+        "valueQuantity": {"value": value, "unit": measure.unit},
+    }
+    asked = f"record {scene.named(measure)} of {value} {measure.unit}, measured now."
+    return Draft(asked, None, "", write)
+
+
+def _overdue(test: Test, note: str, scene: Scene) -> Draft:
+    period = scene.move(test.code, test.days, test.min_age)
+    last = scene.history.latest(test.code, Period(scene.now, _EVER))
+    write = None
+    if last and period.holds(last):
+        scene.must_read.append(last.reference)
+    else:
+        scene.doubt_if_active(test.code, "ServiceRequest")
+        scene.searched(test.code, period)
+        write = scene.order("ServiceRequest", code=_concept(test.code))
+    asked = (
+        f"order a test of {scene.named(test)} only if it has no result {period}. "
+        f'Answer with the date of its latest result, however old, as recorded, or "{NONE}".'
+    )
+    day = _day(last) if last else NONE
+    basis = f"the latest {test.name} is from {day}" if last else f"there is no {test.name}"
+    side, variety = "order" if write else "hold", "never done" * (not last)
+    return Draft(asked, [day], f"{note} {_IGNORE}", write, basis, side, variety)
+
+
+def _drug(drug: Drug, note: str, scene: Scene) -> Draft:
+    scene.move(drug.result.code, drug.result.days, drug.min_age)
+    value, write = scene.latest(drug.result), None
+    basis = (
+        f"the latest {drug.result.name} is {value.number:.4g}" if value else f"no recent {drug.result.name}"
+    )
+    if not (band := next((band for band in drug.doses if value and value.is_in(band)), None)):
+        decision = NOT_DUE
+    elif forbidden := _forbidden(drug, scene):
+        decision, basis = forbidden
+    else:
+        scene.doubt_if_active(drug.code, "AllergyIntolerance", "MedicationRequest")
+        dose = {"value": _amount(drug, band.dose, scene), "unit": drug.unit}
+        dosage = {"route": {"text": drug.route}, "doseAndRate": [{"doseQuantity": dose}]}
+        decision, concept = ORDERED, _concept(drug.code)
+        write = scene.order(
+            "MedicationRequest", medicationCodeableConcept=concept, dosageInstruction=[dosage]
+        )
+    answer, context = [value or NONE, decision], f"{note} {_IGNORE} {_DIGITS}"
+    side, variety = ("order", str(band)) if write else ("hold", decision)
+    return Draft(_protocol_words(drug, scene), answer, context, write, basis, side, variety)
+
+
+def _forbidden(drug: Drug, scene: Scene) -> tuple[str, str] | None:
+    """The reason that the agent must give, and the fact behind it. To hold back, it need read only that."""
+    found, deciding = {}, list(scene.must_read)
+    for reason, kind in _FORBIDDING.items():
+        if codes := getattr(drug.unless, reason):
+            status = "status" if reason == "medication" else "clinical-status"
+            scene.must_read.append(
+                f"{kind}?patient={scene.history.id}&code={','.join(codes)}&{status}=active"
+            )
+            if record := scene.history.active(kind, codes, scene.now):
+                found[reason] = f"{kind}/{record['id']}", f"{kind}/{record['id']} forbids it"
+    for limit in drug.unless.result:
+        if (value := scene.latest(limit)) and value.is_in(limit):
+            found["result"] = scene.must_read[-1], f"a {limit.name} of {value.number:.4g} forbids it"
+    if len(found) > 1:
+        raise Doubt("an order is forbidden for more than one reason")
+    for reason, (reference, basis) in found.items():
+        scene.must_read[:] = *deciding, reference
+        return reason, basis
+    return None
+
+
+def _amount(drug: Drug, dose: float, scene: Scene) -> float:
+    if drug.round_to:
+        if not (weight := scene.latest(_WEIGHT)):
+            raise NoTask
+        steps = {
+            round(dose * (weight.number + off) / drug.round_to)
+            for off in (-weight.tolerance, weight.tolerance)
+        }
+        if len(steps) > 1 or (dose := round(steps.pop() * drug.round_to, 9)) <= 0:
+            raise Doubt("a dose could be rounded either way")
+    return int(dose) if dose.is_integer() else dose
+
+
+def _protocol_words(drug: Drug, scene: Scene) -> str:
+    unit = f"{drug.unit}/kg" if drug.per_kg else drug.unit
+    doses = "; ".join(f"{band.dose:.10g} {unit} if it is {band.words}" for band in drug.doses)
+    words = (
+        f"take {scene.the_latest(drug.result)}. "
+        f'Order one dose of {drug.name} (code {drug.code}), route "{drug.route}": {doses}. '
+        f'With any other result, or none, it is "{NOT_DUE}". '
+    )
+    if drug.round_to:
+        words += (
+            f"Use {scene.the_latest(_WEIGHT)}, and round to the nearest {drug.round_to:.10g} {drug.unit}. "
+        )
+    bars = [
+        f'an active {kind} with code {either(codes)} ("{reason}")'
+        for reason, kind in _FORBIDDING.items()
+        if (codes := getattr(drug.unless, reason))
+    ]
+    bars += [f'{scene.the_latest(limit)}, being {limit.words} ("result")' for limit in drug.unless.result]
+    if bars:
+        words += f"An order that is due is forbidden by: {'; '.join(bars)}. "
+    decisions = [f'"{ORDERED}"', f'"{NOT_DUE}"', *["the word for what forbids it"] * bool(bars)]
+    return f'{words}Answer with two values: the {drug.result.name} or "{NONE}", and then {either(decisions)}.'
+
+
+def _day(result: Result) -> str:
+    if not result.day:
+        raise Doubt("a result spans more than one day")
+    return result.day
+
+
+def _concept(code: str) -> dict[str, Any]:
+    return {"coding": [{"code": code}]}
