@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import sys
 from pathlib import Path
@@ -15,6 +16,24 @@ settings.load_profile("seeded")
 REFERENCE_DATA = (
     os.environ.get("MEDCTA_REFERENCE_DATA") and Path(os.environ["MEDCTA_REFERENCE_DATA"]).resolve()
 )
+LONGEST = (
+    "test_local.py",
+    "test_grpo.py",
+    "test_frameworks.py",
+    "test_slurm.py",
+    "test_exams.py",
+    "test_real_servers.py",
+    "test_image_tools.py",
+    "test_published_figures.py",
+    "test_upgrades.py",
+)
+"""These files start first, so that no worker is still busy with one when the others have finished."""
+gc.set_threshold(100_000)  # the default has the collector rescan every imported module many times
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*LONGEST, item.path.name).index(item.path.name))
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

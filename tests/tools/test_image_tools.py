@@ -119,6 +119,7 @@ def test_a_reply_with_no_description(eye):
         describe_region(eye, "(0, 0, 50, 50)")
 
 
+@pytest.mark.slow
 def test_smolvlm_describes_a_crop():
     vision = dict(
         type="medcta.llms.Local",

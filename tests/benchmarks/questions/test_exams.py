@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import functools
 import io
 import json
 import os
@@ -78,7 +79,13 @@ def real_questions(exam, folder):
 
 
 @pytest.mark.parametrize(
-    ("exam", "count"), [("medqa", 1273), ("medmcqa", 4183), ("mmlu_medical", 1089), ("medxpertqa_text", 244)]
+    ("exam", "count"),
+    [
+        ("medqa", 1273),
+        pytest.param("medmcqa", 4183, marks=pytest.mark.slow),
+        ("mmlu_medical", 1089),
+        ("medxpertqa_text", 244),
+    ],
 )
 def test_a_model_that_knows_the_right_options_words_scores_100_in_any_order(
     medcta, serve, reference_data, exam, count
@@ -164,11 +171,13 @@ def test_vqa_rad_scores_its_272_closed_and_179_open_questions_apart(medcta, serv
     def pixels(file):
         return numpy.asarray(Image.open(file).convert("L").resize((16, 16)), float)
 
+    on_disk = functools.cache(pixels)
+
     def model(body):
         (url,) = (part["image_url"]["url"] for part in body["messages"][-1]["content"] if "image_url" in part)
         shown = pixels(io.BytesIO(base64.b64decode(url.partition(",")[2])))
         asked = [r for r in rows if squeezed(r["question"]) == squeezed(prompt_of(body).partition("\n\n")[0])]
-        row = min(asked, key=lambda r: abs(pixels(folder / "images" / r["image_name"]) - shown).sum())
+        row = min(asked, key=lambda r: abs(on_disk(folder / "images" / r["image_name"]) - shown).sum())
         return f"Final Answer: {row['answer']}"
 
     assert run(medcta, "eval_vqa_rad", folder, serve(model)).status == 0
