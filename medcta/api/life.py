@@ -26,6 +26,7 @@ from medcta.parallel import in_thread
 from medcta.report import write_reports
 from medcta.report.records import summary_frame, task_frame
 from medcta.report.runs import open_run
+from medcta.review.matching import store_sheets
 from medcta.runners.estimate import baselines_cost, preview
 from medcta.runners.plan import Plan
 from medcta.runners.playing import check_open_files
@@ -120,6 +121,7 @@ def _prepare(options: Options) -> _Job | Run:
     reused, flags = _find(options, source)
     if reused and options.mode == "viz":
         with reused.held():
+            _store_ratings(reused, options)
             return _report(reused, warn=True)
     if reused and flags.models and options.mode != "eval" and not options.dry_run:
         with reused.held():
@@ -212,6 +214,11 @@ def _judges_are_silent(plan: Plan, run: RunFolder) -> bool:
     return not any(name.rpartition("-")[0] in named for name in run.cache_names())
 
 
+def _store_ratings(run: RunFolder, options: Options) -> None:
+    if options.ratings and not options.dry_run:
+        store_sheets(run.load(warn=False), options.ratings)
+
+
 def _report(run: RunFolder, *, warn: bool = False) -> Run:
     scored = run.load(warn=warn)
     scores = (s for result in scored.results for episode in result.episodes for s in episode.scores.values())
@@ -224,6 +231,7 @@ def _report(run: RunFolder, *, warn: bool = False) -> Run:
 
 def _report_if_changed(run: RunFolder, options: Options) -> Run:
     """A command that has changed no result leaves the report alone, and prints what the last one did."""
+    _store_ratings(run, options)
     with contextlib.suppress(InputError, KeyError, TypeError):
         if (last := read_json(run.path / _LAST_SCREEN))["of"] == run.outputs_stamp():
             scored = run.load(warn=False) if options.keeps_results else None

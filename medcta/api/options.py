@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
@@ -15,6 +16,7 @@ from medcta.config.overrides import ENTRIES, parse_setting
 from medcta.errors import InputError
 from medcta.llms.spec import MAX_CONCURRENCY, parse_model
 from medcta.report.runs import open_run
+from medcta.review.filled import Row, read_sheets
 from medcta.runners.selection import Selection, failures_in
 from medcta.settings import Settings, hide_secrets, listed, naming, refuse_unknown
 
@@ -46,6 +48,7 @@ class Keywords(Settings):
     dry_run: bool = False
     debug: bool = False
     progress: bool = True
+    ratings: Annotated[list[_Path], _Several] = Field(default_factory=list)
     set: Annotated[list[tuple[str, Any]], BeforeValidator(_settings)] = Field(default_factory=list)
 
     model: Annotated[list[Any], _Several] = Field(default_factory=list)
@@ -90,6 +93,8 @@ class Options:
     slurm: Mapping[str, Any] | None
     """With --slurm, what the flags change in the config's `slurm` key."""
     borrows_from: Sequence[str]
+    ratings: Sequence[Row]
+    """The rows of the filled sheets, to be stored once the run is scored."""
     command: str = "medcta.run in Python"
     """How the run records this call."""
     keeps_results: bool = True
@@ -125,7 +130,10 @@ def read_options(config: Any, keywords: Mapping[str, Any]) -> Options:
     with naming("--reuse-from"):
         lenders = [str(open_run(str(path)).path) for path in words.reuse_from]
     jobs = slurm if words.slurm else None
-    return Options(flags, words.mode, reuse, words.dry_run, words.debug, words.progress, jobs, lenders)
+    if words.ratings and words.mode not in ("eval", "viz"):
+        raise InputError("--ratings goes with a run that exists: medcta run RUN --mode eval --ratings FILE")
+    rows = read_sheets([Path(str(path)) for path in words.ratings])
+    return Options(flags, words.mode, reuse, words.dry_run, words.debug, words.progress, jobs, lenders, rows)
 
 
 def _flags(config: str | Mapping[str, Any], words: Keywords, dataset_keys: dict[str, Any]) -> Flags:

@@ -16,6 +16,7 @@ from medcta.errors import InputError
 
 if TYPE_CHECKING:
     from medcta.report.paper import PaperTable
+    from medcta.store.ratings import Answer
     from medcta.store.run import RunFolder, ScoredRun
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ def add_command(commands: Commands) -> None:
         type=str.lower,
         choices=(*_NAMES, *export_formats()),
         help="csv: per-task scores; latex, markdown: a table; messages: the exact conversations; ratings: "
-        "answers to rate for judge-check; "
+        "a sheet of answers for people to rate; "
         f"{'; '.join(f'{name}: {e.help}' for name, e in export_formats().items())}. "
         "By default, what the name given to --out suggests, or else csv",
     )
@@ -80,7 +81,7 @@ def add_command(commands: Commands) -> None:
         help="with messages: only the episodes that passed, or that have full marks on METRIC",
     )
     add("--baselines", action="store_true", help="with csv: add the scripted floors and ceilings")
-    add("--sample", type=positive, metavar="N", help="with ratings: a seeded sample of N answers")
+    add("--sample", type=positive, metavar="N", help="with ratings: N answers at random")
     others = " or ".join(export_formats())
     add(
         "--data", type=Path, metavar="PATH", help=f"with {others}: the dataset, if it has moved since the run"
@@ -90,9 +91,9 @@ def add_command(commands: Commands) -> None:
 
 def _export(arguments: argparse.Namespace) -> int:
     from medcta.files import refuse_workbook, write_atomic
-    from medcta.judge_check.rating_sheet import write_sheet
     from medcta.logs import printable
     from medcta.report.runs import open_run
+    from medcta.review.sheet import write_sheet
 
     form = _format(arguments)
     folders = [open_run(path) for path in arguments.runs]
@@ -119,7 +120,7 @@ def _export(arguments: argparse.Namespace) -> int:
                 if form == "ratings" or _RATINGS.search(file.read(1000)):
                     raise InputError(f"{out} may hold your ratings; name another file with --out")
         if form == "ratings":
-            write_sheet(_to_rate(folders[0].load(), arguments), out, arguments.sample)
+            write_sheet(folders[0].path, _to_rate(folders[0].load(), arguments), out)
         elif form == "figure":
             write_atomic(out, _figure(folders, arguments, out))
         else:
@@ -151,10 +152,10 @@ def _format(arguments: argparse.Namespace) -> str:
 
 
 def _text(form: str, folders: Sequence["RunFolder"], arguments: argparse.Namespace) -> Iterable[str]:
-    from medcta.judge_check.rating_sheet import rating_rows
     from medcta.report.latex import as_latex
     from medcta.report.markdown import as_markdown_table
     from medcta.report.tables import as_csv
+    from medcta.review.sheet import sheet_text
 
     runs = [folder.load() for folder in folders]
     if form == "messages":
@@ -162,14 +163,14 @@ def _text(form: str, folders: Sequence["RunFolder"], arguments: argparse.Namespa
     if form in ("latex", "markdown"):
         return [(as_latex if form == "latex" else as_markdown_table)(_paper_table(runs, arguments))]
     if form == "ratings":
-        return [as_csv(rating_rows(_to_rate(runs[0], arguments), arguments.sample))]
+        return [sheet_text(runs[0].path, _to_rate(runs[0], arguments))]
     return (as_csv([row]) for row in _score_rows(runs, arguments))
 
 
-def _to_rate(run: "ScoredRun", arguments: argparse.Namespace) -> "ScoredRun":
-    """The run with the chosen models and datasets. A perturbed twin is left out unless it is named."""
-    (run,), wants = _narrowed([run], arguments), read_choices(arguments).wants
-    return dataclasses.replace(run, results=[r for r in run.results if wants(run.datasets[r.dataset])])
+def _to_rate(run: "ScoredRun", arguments: argparse.Namespace) -> list["Answer"]:
+    from medcta.review.draws import answers_to_rate, draw
+
+    return draw(run, answers_to_rate(run, arguments.model, arguments.dataset), arguments.sample)
 
 
 def _figure(folders: Sequence["RunFolder"], arguments: argparse.Namespace, out: Path) -> bytes:

@@ -21,6 +21,7 @@ from medcta.errors import InputError
 if TYPE_CHECKING:
     from medcta.config.schema import RunConfig
     from medcta.judge_check.asking import Answered, Question
+    from medcta.store.run import ScoredRun
 
 _ANSWER_TASKS, _RUBRIC_TASKS = 30, 10
 
@@ -32,9 +33,9 @@ def add_command(commands: Commands) -> None:
     add(
         "source",
         nargs="?",
-        metavar="DATA",
-        help="a dataset's folder or file, a config, or craft_md or healthbench for physicians' grades; "
-        f"by default {entries()[0].title}",
+        metavar="DATA|RUN",
+        help="a dataset's folder or file, a config, a run with its ratings, or craft_md or healthbench "
+        f"for physicians' grades; by default {entries()[0].title}",
     )
     add("--data", metavar="PATH", help="the data to read, or 'sample' for the synthetic one")
     add_judge_flags(parser)
@@ -43,7 +44,7 @@ def add_command(commands: Commands) -> None:
         type=str.lower,
         choices=("answers", "rubrics", "all", "none"),
         help="test the grading of final answers (the default), of trajectories and reasoning, or of both; "
-        "none skips the probes, and grades only --ratings",
+        "none skips the probes, and grades only the rated answers",
     )
     add(
         "--limit",
@@ -78,6 +79,8 @@ def _check(arguments: argparse.Namespace) -> int:
     from medcta.judge_check.asking import answered_datasets, grade
     from medcta.judge_check.assessment import as_rows, assess
     from medcta.logs import logging_to_file, printable
+    from medcta.report import agreement
+    from medcta.report.runs import open_run
     from medcta.report.tables import as_csv, as_text
     from medcta.settings import scrub
     from medcta.store.run import RunFolder, find_run
@@ -104,9 +107,12 @@ def _check(arguments: argparse.Namespace) -> int:
         )
         questions, notes = _physician_questions(arguments, data), [craft_md.CREDIT, craft_md.RULE]
     else:
+        rated = open_run(arguments.source).load() if _names_a_run(arguments.source) else None
+        if rated and (stored := agreement.as_tables(agreement.of_run(rated))):
+            print(printable(as_text(stored)), end="\n\n")
         config = _config(arguments, arguments.source, arguments.data)
         datasets = answered_datasets(config.datasets)
-        questions, notes = _questions(arguments, datasets)
+        questions, notes = _questions(arguments, datasets, rated)
     if arguments.dry_run:
         print(*_cost(questions), *notes, sep="\n")
         return 0
@@ -136,17 +142,24 @@ def _means_healthbench(arguments: argparse.Namespace) -> bool:
     return named or (arguments.source or "").lower() in (NAME, f"eval_{NAME}")
 
 
+def _names_a_run(source: str | None) -> bool:
+    from medcta.config.load import is_run
+
+    return source is not None and is_run(Path(source).expanduser())
+
+
 def _config(arguments: argparse.Namespace, source: str | None = None, data: str | None = None) -> "RunConfig":
     from medcta.api.options import read_options
     from medcta.config.load import load_config
     from medcta.config.recognise import flags_for
     from medcta.settings import naming
 
-    recognised = flags_for(source, data)
+    recognised = None if _names_a_run(source) else flags_for(source, data)
     names = "judge", "judge_base_url", "set", *(flag.key for flag in dataset_flags("judge-check"))
     keywords = {name: getattr(arguments, name) for name in names}
-    keywords["data"] = recognised.dataset_keys.get("path")
-    config = load_config(read_options(recognised.config, keywords).flags)
+    keywords["data"] = recognised.dataset_keys.get("path") if recognised else data
+    flags = read_options(recognised.config if recognised else source, keywords).flags
+    config = load_config(flags, plays=bool(recognised))
     if not config.judge:
         raise InputError("there is no judge to check: add --judge openai/NAME --judge-base-url URL")
     for judge in config.judge:
@@ -156,11 +169,12 @@ def _config(arguments: argparse.Namespace, source: str | None = None, data: str 
 
 
 def _questions(
-    arguments: argparse.Namespace, datasets: Mapping[str, "Answered"]
+    arguments: argparse.Namespace, datasets: Mapping[str, "Answered"], run: "ScoredRun | None"
 ) -> tuple[list["Question"], list[str]]:
     """The probes and rated answers that the flags ask for, and a note on any rubrics that they leave out."""
     from medcta.judge_check.probes import make_probes
-    from medcta.judge_check.ratings import read_raters
+    from medcta.judge_check.ratings import probes_of_rows, probes_of_run
+    from medcta.review.filled import read_sheets
 
     probes, limit = [], arguments.limit or _ANSWER_TASKS
     if arguments.probes in (None, "answers", "all"):
@@ -168,11 +182,14 @@ def _questions(
             (n, probe) for n, found in datasets.items() for probe in make_probes(found.references, limit)
         ]
     references = {tuple(found.names): found.references for found in datasets.values()}
-    probes += read_raters(arguments.ratings, references, arguments.scale)
+    rows = read_sheets(arguments.ratings, arguments.scale)
+    probes += probes_of_run(run, rows, references) if run else probes_of_rows(rows, references)
     questions = [datasets[name].answer_question(probe, arguments.repeats) for name, probe in probes]
     if arguments.probes in ("answers", "none"):
         if not questions:
-            raise InputError("--probes none leaves nothing to check: add --ratings FILE")
+            raise InputError(
+                "--probes none leaves nothing to check: name a run that has ratings, or add --ratings FILE"
+            )
         return questions, []
     rubrics = [
         q for found in datasets.values() for q in found.rubric_questions(arguments.limit or _RUBRIC_TASKS)

@@ -54,6 +54,12 @@ def add_command(commands: Commands) -> None:
     add("-w", "--work-dir", metavar="DIR", help="holds the timestamped runs (default outputs/default)")
     add_set_flag(parser, "any config key, such as model.temperature=0.7")
     add("--dry-run", action="store_true", help="estimate requests, tokens and cost, and send nothing")
+    add(
+        "--ratings",
+        **several,
+        metavar="FILE",
+        help="with --mode eval: store a filled sheet of ratings; repeatable",
+    )
     add("--debug", action="store_true", help="log every request and reply; results do not change")
 
     add = (group := parser.add_argument_group("models and agents")).add_argument

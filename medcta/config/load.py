@@ -53,7 +53,7 @@ class Source:
 def read_source(flags: Flags) -> Source:
     if isinstance(flags.config, Mapping):
         name, variables = flags.name, dict(flags.config)
-    elif _is_run(folder := Path(flags.config).expanduser()):
+    elif is_run(folder := Path(flags.config).expanduser()):
         return Source(flags.config, {}, run=open_run(folder))
     else:
         name, variables = str(path := find_config(flags.config)), config_of_format_1(read_config(path))
@@ -108,7 +108,7 @@ def load_config(
     return config
 
 
-def _is_run(folder: Path) -> bool:
+def is_run(folder: Path) -> bool:
     return folder.is_dir() and ((folder / "run.json").exists() or any(folder.glob("*/run.json")))
 
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from medcta.errors import InputError
 from medcta.judge_check.probes import make_probes
-from medcta.judge_check.ratings import read_ratings
+from medcta.judge_check.ratings import probes_of_rows
 from medcta.report.tables import as_csv
+from medcta.review.filled import read_sheets
 from tests.support.judges import EXACT, failed, judging
 from tests.support.medcta_scripts import save_tasks, small_tasks
 from tests.support.runs import newest_run
@@ -77,13 +78,13 @@ def test_a_runs_answers_are_exported_rated_and_compared(medcta, check):
     models = ["--model=baseline/reference", "--model=baseline/nothing"]
     medcta("run", "eval_medcta_bench", *models, "--data=sample", "--tool-server=replay", "--limit=4")
     sheet = Path(medcta("export", "outputs/default", "--format", "ratings").out.strip())
-    with sheet.open(newline="") as file:
-        header, *rows = csv.reader(file)
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        rows = sorted(csv.DictReader(file), key=lambda row: row["task"])
     assert len(rows) == 8  # two answers to each task, whichever mode gave them
-    for row in rows:
-        row[-1] = "yes" if row[-2] == row[-3] else "no"
-    rows[0][-1], rows[-1][-1] = {"yes": "no", "no": "yes"}[rows[0][-1]], ""
-    sheet.write_text(as_csv([header, *rows]))
+    for number, row in enumerate(rows):
+        row["rating"] = "yes" if (row["answer"] == row["reference"]) == bool(number) else "no"
+    rows[-1]["rating"] = ""
+    sheet.write_text(as_csv([rows[0], *(row.values() for row in rows)]))
     assert "may hold your ratings" in medcta("export", "outputs/default", "--out", sheet).err
     save_tasks(small_tasks(4))
     other = check("tasks", "--ratings", sheet, j=EXACT)
@@ -121,7 +122,8 @@ def test_only_the_reference_is_expected_to_pass_and_no_twin_is_called_wrong(refe
 def rated(text, scale=(0, 1)):
     Path("r.csv").write_bytes(text.encode())
     tasks = {("oracle", "one_turn"): {"7": "Flu", "PMC1": "Gout"}, ("treatment",): {"PMC1": "Rest"}}
-    return [(name, p.task, p.answer, p.expected) for name, p in read_ratings(Path("r.csv"), tasks, scale)[0]]
+    probes = probes_of_rows(read_sheets([Path("r.csv")], scale), tasks)
+    return [(name, p.task, p.answer, p.expected) for name, p in probes]
 
 
 @pytest.mark.parametrize(

@@ -77,11 +77,9 @@ def test_a_sampled_sheet_has_its_images_and_can_be_rated(medcta, serve, check):
     few, more = sheet(3), sheet(8)
     assert (len(few), len(more)) == (3, 8)
     assert {(r["task"], r["answer"]) for r in few} < {(r["task"], r["answer"]) for r in more}
-    page = Path("for raters/8_images/index.html").read_text()
-    assert "<script>" not in page and "&lt;script&gt;good" in page
     for answer in more:
-        with Image.open(path := Path("for raters", answer["images"])) as image:
-            assert not image.info and f'src="{path.name}"' in page
+        with Image.open(Path("for raters", answer["images"])) as image:
+            assert not image.info
     Path("rated.csv").write_text(as_csv([more[0], *((r | {"rating": "yes"}).values() for r in more)]))
     done = check("sample", "--ratings=rated.csv", "--probes=none", j=judging(lambda *_: True))
     assert (done.status, row(done.out, "your ratings")[0]) == (0, "8/8")

@@ -38,7 +38,12 @@ STEP_METRICS = [
             headline=True,
         ),
     ),
-    Metric(name="Gacc_gold", description="Gacc of the answer after the reference's calls", judged=True),
+    Metric(
+        name="Gacc_gold",
+        description="Gacc of the answer after the reference's calls",
+        judged=True,
+        rated="answer",
+    ),
     *_COUNTS,
 ]
 
