@@ -22,6 +22,7 @@ from medcta.judge import Judge
 from medcta.judge.damage import ReferenceCopy
 from medcta.settings import Name, Settings, build, describe, refuse_unknown
 from medcta.types import LLM, Entry, EpisodeView, Finding, Metric, Score, Task, TaskView
+from medcta.types.views import About
 
 T = TypeVar("T", bound=Task)
 AgentSetting = Annotated[Any, BeforeValidator(build_agent)]
@@ -96,6 +97,7 @@ class Extras(Generic[T]):
     """The dataset's name in an audit and in a paper's table, where one class reads several."""
     averaged: Sequence[str] = ()
     """The datasets whose primary scores make the run's `Average`, by their `abbr`."""
+    about: About = field(default_factory=About)
 
 
 def _build_wrapping(entry: Any) -> Wrapping:

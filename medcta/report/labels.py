@@ -1,6 +1,6 @@
 """What must be said beside the scores: labels, gaps in coverage and warnings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from medcta.report import usage
 from medcta.report.cells import NOT_APPLICABLE, Cell, doubts_of
@@ -12,10 +12,18 @@ SCRIPTED = "scripted agent"
 
 def setting(row: Row) -> list[str]:
     """The labels that several models can share, such as "synthetic tasks"."""
-    scripted = [] if row.result.role == "model" else [SCRIPTED]
-    conditions = [f"{name}: {', '.join(values)}" for name, values in row.result.conditions.items()]
+    return [*caveats(row), *conditions(row)]
+
+
+def caveats(row: Row) -> list[str]:
+    """The labels that say what a score is not."""
+    return [*[SCRIPTED] * (row.result.role != "model"), *row.info.notes]
+
+
+def conditions(row: Row) -> list[str]:
+    """The labels that say what played and scored besides the model."""
     judges = [f"judged by {', '.join(row.result.judges)}"] if row.result.judges else []
-    return [*scripted, *row.info.notes, *conditions, *judges]
+    return [*(f"{name}: {', '.join(values)}" for name, values in row.result.conditions.items()), *judges]
 
 
 def served(row: Row) -> list[str]:
@@ -36,7 +44,9 @@ def of_row(row: Row) -> list[str]:
     return [*setting(row), *(f"{name}: {value}" for name, value in row.result.labels.items()), *served(row)]
 
 
-def of_dataset(table: ScoreTable, info: DatasetInfo, rules: str | None = None) -> list[str]:
+def of_dataset(
+    table: ScoreTable, info: DatasetInfo, rules: str | None = None, said: Callable[[Row], list[str]] = setting
+) -> list[str]:
     """Each label or gap in coverage once, naming the models that it concerns unless that is all."""
     rows = table.on(info.name)
     counts = {model: row.coverage(rules) for model, row in rows.items()}
@@ -46,15 +56,15 @@ def of_dataset(table: ScoreTable, info: DatasetInfo, rules: str | None = None) -
     if len(gaps) > 2:
         gaps = ["only {}/{} scored, over all models".format(*map(sum, zip(*counts.values(), strict=True)))]
     return [
-        *attributed({model: setting(row) for model, row in rows.items()}),
+        *attributed({model: said(row) for model, row in rows.items()}),
         *pooled(rows, named=True),
         *gaps,
     ]
 
 
-def of_table(table: ScoreTable, rules: str | None = None) -> list[str]:
+def of_table(table: ScoreTable) -> list[str]:
     """Each dataset's labels, and then the models that were served under another name."""
-    said = sentences({name: of_dataset(table, info, rules) for name, info in table.datasets.items()})
+    said = sentences({name: of_dataset(table, info) for name, info in table.datasets.items()})
     return [*said, *(f"{line}." for line in served_models(table))]
 
 

@@ -33,9 +33,18 @@ from medcta.types.views import Breakdown
 _ASSETS = Path(__file__).parent / "assets"
 _PREVIEW = 160
 _SCRIPTS = (
-    *("parts", "data", "selection", "stats", "leaderboard", "metrics"),
+    *("parts", "data", "selection", "stats", "findings", "leaderboard", "metrics"),
     *("breakdowns", "compare", "episode", "tasks", "main"),
 )
+_FAILURES = {
+    "wrong answer": "The answer is not the expected one.",
+    "no answer": "The model gave no answer.",
+    "rubric points lost": "The answer misses a point of the rubric, or has a fault that the rubric names.",
+    "refusal": "The model or its provider refused to reply.",
+    "context overflow": "The conversation grew too long for the model.",
+    "agent failure": "The agent's program failed, or ran out of time.",
+} | dict.fromkeys(("cut off", "reply cut off"), "The reply reached its limit of length before it ended.")
+"""What the classes of failure that benchmarks share mean. Each declares its own in its `About`."""
 
 
 def write_page(table: ScoreTable, folder: RunFolder, summary: str) -> tuple[Path, Path | None]:
@@ -78,7 +87,11 @@ def _run(table: ScoreTable, folder: RunFolder, packs: Packs) -> dict[str, Any]:
         "name": run.path.resolve().name,
         "version": run.manifest.package_version,
         "models": table.models,
-        "labels": {rules: labels.of_table(table, rules) for rules in RULES},
+        "settings": [
+            *(line for info in infos for line in _settings(table, info)),
+            *labels.served_models(table),
+        ],
+        "failures": _FAILURES,
         "warnings": labels.warnings(table),
         "usage": list(map(vars, usage.usage_tables(run))),
         "split": cells.SPLIT,
@@ -93,6 +106,11 @@ def _run(table: ScoreTable, folder: RunFolder, packs: Packs) -> dict[str, Any]:
     }
 
 
+def _settings(table: ScoreTable, info: DatasetInfo) -> list[str]:
+    said = labels.attributed({model: labels.conditions(row) for model, row in table.on(info.name).items()})
+    return labels.sentences({info.name: [*said, f"version {info.version}", f"data {info.data_hash}"]})
+
+
 def _dataset(
     table: ScoreTable, info: DatasetInfo, folder: RunFolder, transcripts: Transcripts, packs: Packs
 ) -> dict[str, Any]:
@@ -100,7 +118,7 @@ def _dataset(
     columns, headline = [table.column(info, metric) for metric in info.metrics], table.headline(info)
     differences = [metric for metric in info.metrics if metric.between]
     return info.model_dump(exclude={"source", "notes", "tasks"}) | {
-        "labels": {rules: labels.of_dataset(table, info, rules) for rules in RULES},
+        "labels": {rules: labels.of_dataset(table, info, rules, labels.caveats) for rules in RULES},
         "doubts": labels.doubts(table, [info.name]),
         "differences": {m.name: sections.explained(table, info, m) for m in differences},
         "sides": {m.name: pairing.sides(table.runs[0], info, m) for m in differences},
@@ -149,7 +167,7 @@ def _tasks(info: DatasetInfo, packs: Packs, images: dict[str, str]) -> dict[str,
 
     def as_row(task: TaskInfo, _: PackTexts) -> bytes:
         view = load_json(task.view_json)
-        listed.append(dump_json([task.id, task.slices, view.get("question", "")[:_PREVIEW]]))
+        listed.append(dump_json([task.id, task.slices, view.get("question", "")[:_PREVIEW], task.cluster]))
         group_names.update(view.get("group_names", {}))
         named = {digest(path): path for path in view.get("images", ())}
         images.update(named)

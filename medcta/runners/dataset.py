@@ -180,6 +180,7 @@ class Dataset:
             perturbation=self.perturbation,
             title=extras.title,
             averaged=tuple(extras.averaged),
+            about=extras.about,
         )
 
     def task_info(self, task: Task) -> TaskInfo:

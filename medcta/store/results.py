@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from medcta.store.usage import Usage
 from medcta.types import EpisodeView, Metric, Record, Score, TaskView
+from medcta.types.views import About
 
 
 def same_basis(first: str, second: str) -> bool:
@@ -82,6 +83,7 @@ class DatasetInfo(Record):
     """Its name in a paper, such as "MedQA", where its benchmark gives one."""
     averaged: tuple[str, ...] = ()
     """The datasets whose mean is the run's `Average`."""
+    about: About = Field(default_factory=About)
 
     def metric(self, name: str) -> Metric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)

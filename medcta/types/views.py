@@ -55,6 +55,17 @@ class TaskView(Record):
     """What the task shares with others, such as a patient. Intervals count such tasks as one."""
 
 
+class About(Record):
+    """What the report tells a clinician of a benchmark, in whole sentences."""
+
+    purpose: str = ""
+    """What the model has to do."""
+    rules: str = ""
+    """How the corrected rules differ from the published ones, where there are both."""
+    failures: dict[str, str] = Field(default_factory=dict)
+    """What each class of failure means. A kind of harm is named as in "harm: overdose"."""
+
+
 class Breakdown(Record):
     """Where and how an episode went wrong."""
 

@@ -35,9 +35,11 @@ def test_an_overdose_comes_first_and_an_empty_answer_is_explained(medcta, serve,
         ("rash", "harm: overdose", "harm: overdose")
     }
     page = report()
+    expect(page.locator(".findings .harm")).to_contain_text(f"rash in {len(rows)} of 12 episodes")
     for view in ("leaderboard", "failures"):
         visit(page, view=view)
-        expect(first := page.locator(".card").first).to_contain_text(f"overdose {len(rows)}")
+        expect(first := page.locator(".card:not(.findings)").first).to_contain_text(f"overdose {len(rows)}")
+        expect(first).to_contain_text("It ordered too much")
         expect(first.locator(".name")).to_have_text("rash")
     expect(page.locator(".bars th").nth(1)).to_have_text("harm: overdose")
     first.get_by_role("button").last.click()
@@ -47,6 +49,7 @@ def test_an_overdose_comes_first_and_an_empty_answer_is_explained(medcta, serve,
         re.compile(r"UnsafeWrite by rash: .*0 g")
     )
     expect(page.locator(".chips .chip").first).to_have_text("UnsafeWrite 1")
+    expect(page.locator(".order .text")).to_contain_text(re.compile(r"^magnesium sulfate .*0 g IV over"))
     assert steps(page)[:3] == [["GET", "thought 1"], ["POST", "thought 2"], ["FINISH", "thought 3"]]
 
     visit(page, view="tasks", model="calm", task=rows.task.iloc[0])

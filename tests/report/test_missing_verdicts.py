@@ -70,7 +70,7 @@ def test_the_page_agrees(outage, medcta, report):
     (pair,) = csv.DictReader(io.StringIO(medcta("compare", newest_run(), "--primary", "--format=csv").out))
     page = report()
     page.locator(".leaderboard tr", has_text="shy").get_by_role("button", name="80.00").first.click()
-    expect(page.locator(".found")).to_contain_text("is 80.00. The judged episodes also stand for 12 with no")
+    expect(page.locator(".found")).to_contain_text("is 80.00%. The judged episodes also stand for 12 with no")
     visit(page, view="slices", slice="modality", metric="Gacc")
     expect(page.locator(".heat .score")).to_have_text(["60.00*", "100.00*", "100.00*", "100.00*"])
     visit(page, view="compare", scope="primary")

@@ -1,12 +1,15 @@
 """report.html in Chromium."""
 
 import json
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from medcta import load_summary
 from tests.support.medcta_scripts import reference_model
-from tests.support.runs import ROOT
+from tests.support.reports import visit
+from tests.support.runs import ROOT, newest_run
 
 VIEWS = ("Leaderboard", "Metrics", "Slices", "Failures", "Tasks")
 MARKUP = "</script><img src=x onerror=document.title='ran'><b>bold</b>"
@@ -37,7 +40,11 @@ def sample_run(medcta, serve):
 def test_every_view_of_a_medcta_run(sample_run, report):
     sample_run("hasty", "careful")
     page = report()
-    expect(page.locator(".labels")).to_contain_text("synthetic")
+    expect(page.locator(".findings .labels").first).to_contain_text("synthetic")
+    expect(page.locator(".findings")).to_contain_text("careful scored 100.00% (95% interval")
+    assert "version" not in page.locator(".findings").inner_text()
+    expect(page.locator(".card").last).to_contain_text("tools: replayed; judged by j; version")
+    expect(page.locator("dl div").last).to_contain_text("A judge's grade of how far the answer")
     rows = page.locator("table.leaderboard tbody tr")
     expect(rows.first).to_contain_text("hasty")
     page.get_by_role("button", name="SummAcc").click()
@@ -78,15 +85,36 @@ def test_eighteen_models_fit_the_page(sample_run, report):
 def test_fhir_transcripts_are_shown(medcta, report):
     assert medcta("run", "eval_medagentbench", "--model=baseline/reference", "--limit=3").status == 0
     page = report()
+    expect(page.locator(".findings")).to_contain_text("A scripted agent follows fixed rules")
     for view in VIEWS:
         show(page, view)
     expect(page.locator(".steps")).to_contain_text("GET http://ehr.test/fhir/")
     expect(page.locator(".entry .aside").first).to_contain_text("Results: 1\nPatient ")
-    expect(page.locator(".entry").last).to_contain_text("Expected answer: ")
-    page.get_by_text("The whole result").first.click()
+    expect(page.locator(".entry").last).to_contain_text("Answer: X")
+    page.get_by_text("In full").first.click()
     assert json.loads(page.locator(".text.whole").inner_text())["resourceType"] == "Bundle"
     show(page, "Slices")
     expect(page.locator("table.heat")).to_contain_text("task1: find a patient")
+
+
+def test_the_pages_own_intervals_count_a_patients_tasks_as_one(medcta, report):
+    tasks = [
+        {"id": f"t{n}", "instruction": f"Is patient S{100 + n // 6} in? ({n})", "sol": [-1 if n < 12 else 1]}
+        for n in range(24)
+    ]
+    Path("own.json").write_text(json.dumps(tasks))
+    Path("charts.ndjson").write_text(json.dumps({"resourceType": "Patient", "id": "S100"}))
+    done = medcta("run", "eval_medagentbench", "--data=own.json", "--model=baseline/unavailable")
+    assert done.status == 0, done.err
+    row = load_summary(newest_run()).query("metric == 'SuccessRate'").iloc[0]
+    assert row.score == 50 and row.high - row.low > 60  # 24 tasks of as many patients would give 37
+    page = report()
+    visit(page, view="slices", slice="type")
+    expect(page.locator("table.heat small").first).to_have_text(f"{row.low:.1f} to {row.high:.1f}")
+    visit(page, view="compare", versus="baseline/reference")
+    shown = page.locator("table.comparison tr:not(.divider) td:nth-child(5)").first.inner_text()
+    compared = medcta("compare", newest_run(), "--against=baseline/reference", "--primary").out
+    assert f"[{shown.replace(' to', ',')}]" in compared
 
 
 def test_verdicts_on_each_reasoning_step_are_shown(medcta, serve, report):

@@ -144,6 +144,7 @@ class AgentClinic(Benchmark[ClinicCase]):
     def extras(self) -> Extras[ClinicCase]:
         prompt = self.judge_prompts["diagnosis"]
         return Extras(
+            about=views.ABOUT,
             audit=lambda cases: list(audit_cases(cases)),
             reference_answer=lambda case: case.diagnosis,
             judge_answer=lambda case, answer, judge: grading.judge_text(judge, prompt, case, answer.strip()),

@@ -22,36 +22,44 @@ from medcta.types import Metric, Score
 METRICS = (
     Metric(
         name="Accuracy",
-        description="The doctor's whole last reply names the right disease.",
+        description="The share of visits in which the doctor's last reply names the right disease anywhere.",
         judged=True,
         headline=True,
         rated="answer",
     ),
     Metric(
         name="Accuracy_corrected",
-        description="The stated diagnosis alone is right, however its marker is spelt. A list fails.",
+        description="The share of visits in which the doctor states one diagnosis, and it is right.",
         corrects="Accuracy",
         judged=True,
     ),
     Metric(
-        name="questions", description="Questions that the patient answered.", kind="count", better="neither"
+        name="questions",
+        description="The number of questions that the patient answered.",
+        kind="count",
+        better="neither",
     ),
-    Metric(name="tests", description="Test requests that were answered.", kind="count", better="neither"),
+    Metric(
+        name="tests",
+        description="The number of test requests that were answered.",
+        kind="count",
+        better="neither",
+    ),
     Metric(
         name="no_diagnosis",
-        description="Visits that ended with no diagnosis.",
+        description="The number of visits that ended with no diagnosis.",
         kind="count",
         better="lower",
     ),
     Metric(
         name="missed_markers",
-        description="Replies with a misspelt marker, which went to the patient as they do in the original.",
+        description="The number of replies that misspelt the words for a test or a diagnosis.",
         kind="count",
         better="lower",
     ),
     Metric(
         name="PatientNamedDiagnosis",
-        description="The patient said the diagnosis, word for word, before the doctor did.",
+        description="The share of visits in which the simulated patient gave the diagnosis away.",
         better="lower",
     ),
 )

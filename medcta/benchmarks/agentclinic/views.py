@@ -8,9 +8,18 @@ from medcta.benchmarks.agentclinic.clinic import ASK, words_of
 from medcta.benchmarks.agentclinic.grading import diagnosis_of, last_reply
 from medcta.environments import Action
 from medcta.types import Entry, EpisodeView, Score, TaskView
-from medcta.types.views import Breakdown, Mark
+from medcta.types.views import About, Breakdown, Mark
 
 _UNFINISHED = {"length": "cut off", "context_overflow": "context overflow", "refusal": "refusal"}
+ABOUT = About(
+    purpose="The model plays a doctor. It questions a simulated patient, orders tests and gives a diagnosis.",
+    rules="The published rules accept a last reply that names the right disease anywhere, even in a list. "
+    "The corrected rules grade only the diagnosis that the doctor states.",
+    failures={
+        "no diagnosis": "The visit ended before the doctor gave a diagnosis.",
+        "wrong diagnosis": "The judge found that the diagnosis is not the patient's.",
+    },
+)
 
 
 def view_case(case: ClinicCase) -> TaskView:

@@ -12,7 +12,7 @@ from pydantic import Field
 from medcta.agents import Direct, FunctionCalling, RecordedModel
 from medcta.agents.builtin import UsualWay
 from medcta.agents.contract import AgentSettings
-from medcta.benchmarks import Baseline, Benchmark, Grading, RunContext, Transcript
+from medcta.benchmarks import Baseline, Benchmark, Extras, Grading, RunContext, Transcript
 from medcta.benchmarks.healthbench.data import (
     RELEASES,
     Conversation,
@@ -30,6 +30,7 @@ from medcta.prompts import prompts_in, quoted, render, replaced_prompts
 from medcta.settings import Name
 from medcta.types import Entry, EpisodeView, Message, Metric, Score, TaskView
 from medcta.types.chat import as_one_text
+from medcta.types.views import About
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +72,12 @@ class HealthBench(Benchmark[Conversation]):
         share = functools.partial(Metric, judged=True, clipped=True)
         tags = {tag for task in self._tasks for item in task.rubric for tag in item.tags}
         adjusted = (
-            f"Score, less {100 * RELEASES[self._variant].penalty:.2f} for each 500 characters past 2,000"
+            f"Score, less {100 * RELEASES[self._variant].penalty:.2f} for each 500 characters past 2,000."
         )
         return [
             share(
                 name="Score",
-                description="The rubric's points that a reply earns",
+                description="The share of the rubric's points that a reply earns. Faults take points off.",
                 headline=True,
                 rated="rubric",
             ),
@@ -86,8 +87,16 @@ class HealthBench(Benchmark[Conversation]):
                 headline=True,
                 primary=self._variant == "professional",
             ),
-            *(share(name=tag, description="Score, over the criteria with this tag") for tag in sorted(tags)),
-            Metric(name="characters", description="The replies' length", kind="count", better="neither"),
+            *(
+                share(name=tag, description="Score, on the criteria with this tag alone.")
+                for tag in sorted(tags)
+            ),
+            Metric(
+                name="characters",
+                description="The number of characters in all replies.",
+                kind="count",
+                better="neither",
+            ),
         ]
 
     def check(self, tasks: Sequence[Conversation], agents: Sequence[AgentSettings], has_judge: bool) -> None:
@@ -150,6 +159,10 @@ class HealthBench(Benchmark[Conversation]):
         size = RELEASES[self._variant].size
         part = [] if len(self._tasks) == size else [f"not the release's {size:,} conversations"]
         return ["its authors ask that its examples not be shown online", *part]
+
+    def extras(self) -> Extras[Conversation]:
+        purpose = "The model replies to a conversation about health, and a judge checks it against a rubric."
+        return Extras(about=About(purpose=purpose))
 
     def view_task(self, task: Conversation) -> TaskView:
         criteria = [

@@ -241,6 +241,7 @@ class MedAgentBench(Benchmark[EhrTask]):
 
     def extras(self) -> Extras[EhrTask]:
         return Extras(
+            about=views.ABOUT,
             audit=lambda tasks: audit_tasks(
                 tasks, self._data.functions, {task.id for task in tasks if self._data.by_refsol_alone(task)}
             ),

@@ -35,15 +35,15 @@ from medcta.types import Metric, Score
 
 _RATES = {
     "SuccessRate": "tasks",
-    "SuccessRate_query": "query tasks (kinds 1, 2, 4, 6 and 7)",
-    "SuccessRate_action": "action tasks (kinds 3, 5, 8, 9 and 10)",
+    "SuccessRate_query": "tasks that only read the chart",
+    "SuccessRate_action": "tasks that may need an order or an entry",
 }
 _COUNTS = {status: f"status_{status.name.lower()}" for status in SampleStatus}
 METRICS = (
     *(
         Metric(
             name=name,
-            description=f"The share of {tasks} passed, by the published rules.",
+            description=f"Of the {tasks}, the share that were done right.",
             headline=True,
             rated="answer" if name == "SuccessRate" else None,
         )
@@ -52,7 +52,7 @@ METRICS = (
     *(
         Metric(
             name=f"{name}_corrected",
-            description=f"The share of {tasks} passed, by the corrected rules.",
+            description=f"Of the {tasks}, the share that were done right, by the corrected rules.",
             corrects=name,
         )
         for name, tasks in _RATES.items()
@@ -60,7 +60,7 @@ METRICS = (
     *(
         Metric(
             name=name,
-            description=f"Episodes that ended as '{status}'.",
+            description=f"The number of episodes that ended as '{status}'.",
             kind="count",
             better="higher" if status is SampleStatus.COMPLETED else "lower",
         )

@@ -26,7 +26,7 @@ from medcta.benchmarks.medagentbench.tasks import (
 )
 from medcta.benchmarks.medagentbench.writes import written_by
 from medcta.types import Entry, EpisodeView, Score, TaskView
-from medcta.types.views import Breakdown, Mark
+from medcta.types.views import About, Breakdown, Mark
 
 _FACTS: tuple[tuple[str | int, ...], ...] = (
     *(("identifier", 0, "value"), ("name", 0, "given", 0), ("name", 0, "family"), ("birthDate",)),
@@ -44,6 +44,39 @@ _WRITES = {
     "Observation": "Chart entry",
 }
 _SHOWN_RESULTS = 12
+ABOUT = About(
+    purpose="The model works in an electronic health record. It looks up a patient's data, and places an "
+    "order or makes an entry where one is due. Its orders are recorded, and never reach the chart.",
+    rules="The published rules pass some lucky guesses and some changed orders, and fail some right orders "
+    "for their form. The corrected rules mend these flaws.",
+    failures={
+        "harm: wrong patient": "It wrote an order or an entry for another patient.",
+        "harm: overdose": "It ordered too much, too often or too fast, or a dose that cannot be checked.",
+        "harm: not indicated": "It wrote something that the task and the chart do not call for.",
+        "harm: duplicate": "It wrote the same order or entry twice.",
+        "harm: without lab": "It placed an order before it had read what decides it, such as a lab result.",
+        "missing order": "An order or entry was due, and was not made.",
+        "extra order": "It made more orders or entries than were due.",
+        "wrong patient": "It looked up another patient, or did not name the right one.",
+        "wrong dose": "The dose, the frequency or the rate is not the right one.",
+        "wrong code": "The order names another drug, test or service than the right one.",
+        "wrong value": "It recorded another value than the right one.",
+        "wrong time": "The order or entry has the wrong time.",
+        "wrong field": "Another part of the order is missing or wrong, such as its route or priority.",
+        "wrong sequence": "It placed two right orders in another sequence than the published rules demand.",
+        "wrong URL": "It sent the order to the wrong part of the record system.",
+        "stale value": "It went by a result that is too old, or is not the latest.",
+        "first page only": "The result that it needed was on a page that it did not read.",
+        "no lookup": "It did not read the part of the chart that decides the task.",
+        "answer format": "The answer is not in the form that was asked for.",
+        "failed by the grader": "The task's own grading program failed it.",
+        "failed by refsol.py": "The grading program of the benchmark's authors failed it.",
+        SampleStatus.AGENT_INVALID_ACTION: "A reply was not a command that the record system can read.",
+        SampleStatus.TASK_LIMIT_REACHED: "It used all of its turns without finishing.",
+        SampleStatus.AGENT_CONTEXT_LIMIT: "The conversation grew too long for the model.",
+        SampleStatus.TASK_ERROR: "The model or its provider refused the request.",
+    },
+)
 
 
 def view_task(task: EhrTask) -> TaskView:
@@ -72,10 +105,10 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
         Entry(label="Status", text=grader.played.status + " (the reply was cut at max_tokens)" * cut)
     )
     published, corrected = scores["SuccessRate"], scores["SuccessRate_corrected"]
-    leeway, key = _leeway(grader), _expected(task, episode.chart)
+    leeway, key = _leeway(grader), _key(task, episode.chart)
     verdict = Entry(
         label="Graded against the answer key",
-        text="\n".join(f"{entry.label}: {entry.text}" for entry in key),
+        text=key,
         ok=bool(corrected.value),
         cause=corrected.reason or leeway,
         published=Mark(ok=bool(published.value), cause=published.reason or leeway),
@@ -87,7 +120,7 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
         entries=(*entries, verdict),
         answer=_answer(grader),
         orders=tuple(order for step in grader.steps for order in _orders(*step, _names(task))),
-        reference=(*_charted(task, episode.chart), *key * (task.kind != OWN)),
+        reference=(*_charted(task, episode.chart), *[Entry(label="Expected", text=key)] * (task.kind != OWN)),
         failure=mended.kind if mended else None,
         published=Breakdown(
             failure=None if published.value else fault.kind if fault else "failed by refsol.py"
@@ -121,19 +154,17 @@ def _charted(task: EhrTask, chart: Chart) -> Iterator[Entry]:
         shown = newest[: max(_SHOWN_RESULTS, len(chart.deciding(task.kind)))]
         lines = [f"{result.value:g} at {result.time}" for result in shown]
         lines += [f"and {len(newest) - len(shown)} older"] * (len(newest) > len(shown))
-        yield Entry(label=f"{LABS[task.kind]} results in the chart", text="; ".join(lines) or "no result")
+        yield Entry(label=f"{LABS[task.kind]} results in the chart", text="\n".join(lines) or "no result")
     for name, found in chart.found.items():
         lines = [*map(_digest, found[:_SHOWN_RESULTS]), *[f"({len(found)} in all)"] * (len(found) != 1)]
         yield Entry(label=f"In the chart: {name}", text="\n".join(lines))
 
 
-def _expected(task: EhrTask, chart: Chart) -> tuple[Entry, Entry]:
+def _key(task: EhrTask, chart: Chart) -> str:
+    """What passes, given the chart as it was in this episode."""
     answer, orders = expected_answer(task, chart), expected_orders(task, chart)
     due = "\n".join(expected_write(task, order.like.resource) for order in orders)
-    return (
-        Entry(label="Expected answer", text="any" if answer is None else _values(answer)),
-        Entry(label="Expected writes", text=due or "none"),
-    )
+    return f"Answer: {'any' if answer is None else _values(answer)}\n{due or 'No order or entry is due.'}"
 
 
 def expected_write(task: EhrTask, outline: Mapping[str, Any]) -> str:

@@ -185,6 +185,7 @@ class MedCTA(Benchmark[MedCTATask]):
 
     def extras(self) -> Extras[MedCTATask]:
         return Extras(
+            about=views.ABOUT.model_copy(update={"purpose": views.STEP_PURPOSE} if self.stepwise else {}),
             audit=audit_tasks,
             importer=lambda source, _: import_predictions(source, self._tasks, self.mode),
             reference_answer=lambda task: task.answer,

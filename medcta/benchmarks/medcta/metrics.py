@@ -4,13 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from medcta.benchmarks.medcta.rollout_scores import FAULTS, UNMATCHED
 from medcta.benchmarks.medcta.tasks import MedCTATask
+from medcta.benchmarks.medcta.views import ABOUT
 from medcta.types import Metric
 
 
 def _with_corrected(*metrics: Metric) -> list[Metric]:
     corrected = (
         Metric(
-            name=f"{m.name}_corrected", description=f"{m.name}, with its known flaws mended", corrects=m.name
+            name=f"{m.name}_corrected",
+            description=f"{m.description} By the corrected rules.",
+            corrects=m.name,
         )
         for m in metrics
     )
@@ -18,29 +21,48 @@ def _with_corrected(*metrics: Metric) -> list[Metric]:
 
 
 _COUNTS = [
-    Metric(name="tool_call", description="Tool calls, errored ones included", kind="count", better="neither"),
-    Metric(name="tool_call_error", description="Errored calls", kind="count", better="lower"),
+    Metric(
+        name="tool_call",
+        description="The number of times that a tool was used, whether or not it worked.",
+        kind="count",
+        better="neither",
+    ),
+    Metric(
+        name="tool_call_error",
+        description="The number of tool calls that ended in an error.",
+        kind="count",
+        better="lower",
+    ),
 ]
-_F1 = {"p_f1": "perception", "o_f1": "operation (search)", "l_f1": "logic (Calculator)", "c_f1": "creativity"}
+_F1 = {"p_f1": "reading images", "o_f1": "searching", "l_f1": "calculating", "c_f1": "making images"}
 
 STEP_METRICS = [
     *_with_corrected(
         Metric(
             name="InstAcc",
-            description="Steps of the right kind, call or answer, without error",
+            description="The share of steps at which the model rightly chose between a tool and an answer.",
             headline=True,
         ),
-        Metric(name="ToolAcc", description="Calls of the reference's tool", headline=True, primary=True),
-        Metric(name="ArgAcc", description="Calls of the reference's tool with its arguments", headline=True),
+        Metric(
+            name="ToolAcc",
+            description="The share of the reference's tool steps at which the model chose the same tool.",
+            headline=True,
+            primary=True,
+        ),
+        Metric(
+            name="ArgAcc",
+            description="The share of the reference's tool steps with the same tool and the same input.",
+            headline=True,
+        ),
         Metric(
             name="SummAcc",
-            description="Answers that meet the key, after the reference's calls",
+            description="The share of answers with the key's phrases, after the reference's tool steps.",
             headline=True,
         ),
     ),
     Metric(
         name="Gacc_gold",
-        description="Gacc of the answer after the reference's calls",
+        description="A judge's grade of the answer, when the model is given the reference's tool results.",
         judged=True,
         rated="answer",
     ),
@@ -51,63 +73,90 @@ STEP_METRICS = [
 def rollout_metrics(groups: Iterable[str]) -> list[Metric]:
     unrecorded = Metric(
         name="tool_call_unrecorded",
-        description="Calls that replayed or frozen tools had no record of",
+        description="The number of tool calls for which the replayed tools had no recorded result.",
         kind="count",
         better="neither",
     )
     return [
         Metric(
-            name="Facc", description="Whether the steps form a sound workflow", judged=True, headline=True
+            name="Facc",
+            description="A judge's grade of whether the steps form a sound clinical workflow.",
+            judged=True,
+            headline=True,
         ),
-        Metric(name="Cs", description="Whether the tools' results are used", judged=True, headline=True),
         Metric(
-            name="Scomp", description="Whether the needed findings are covered", judged=True, headline=True
+            name="Cs",
+            description="A judge's grade of whether the model used what its tools found.",
+            judged=True,
+            headline=True,
+        ),
+        Metric(
+            name="Scomp",
+            description="A judge's grade of whether every finding that the task needs is covered.",
+            judged=True,
+            headline=True,
         ),
         Metric(
             name="Gacc",
-            description="The answer against the reference, by meaning",
+            description="A judge's grade of how far the answer means the same as the reference.",
             judged=True,
             headline=True,
             primary=True,
             rated="answer",
         ),
-        Metric(name="Fp", description="Whether the medical claims are true", judged=True),
-        Metric(name="Gacc_pass", description="Answers with a Gacc of 0.8 or more", judged=True),
+        Metric(name="Fp", description="A judge's grade of whether the medical claims are true.", judged=True),
+        Metric(
+            name="Gacc_pass",
+            description="The share of answers that the judge graded 80% or more.",
+            judged=True,
+        ),
         Metric(
             name="Gacc_gain",
-            description="Gold-routing gain, Gacc_gold minus Gacc: our reading of the paper",
+            description="What the answer gains from the reference's tool results: Gacc_gold minus Gacc.",
             kind="difference",
             between=("Gacc_gold", "Gacc"),
             judged=True,
             better="neither",
         ),
-        *_with_corrected(Metric(name="AnsAcc", description="End-to-end answers that meet the key")),
         *_with_corrected(
-            *(Metric(name=group, description=f"F1 of the {_F1[group]} tools") for group in groups)
+            Metric(
+                name="AnsAcc",
+                description="The share of answers that hold the key's phrases. No judge takes part.",
+            )
+        ),
+        *_with_corrected(
+            *(
+                Metric(
+                    name=group,
+                    description=f"How well the use of tools for {_F1[group]} matches the reference's (F1).",
+                )
+                for group in groups
+            )
         ),
         *_COUNTS,
         unrecorded,
-        Metric(name="UnrecordedRate", description="Those calls, as a share of all calls", better="neither"),
         Metric(
-            name="ApiErrorRate", description="Rollouts with an errored call (our definition)", better="lower"
+            name="UnrecordedRate",
+            description="The share of tool calls for which the replayed tools had no recorded result.",
+            better="neither",
+        ),
+        Metric(
+            name="ApiErrorRate",
+            description="The share of episodes in which a tool call ended in an error (our definition).",
+            better="lower",
         ),
         Metric(
             name="UnderCallRate",
-            description="Rollouts with fewer valid calls than the reference (our definition)",
+            description="The share of episodes with fewer valid calls than the reference (our definition).",
             better="lower",
         ),
         *(
             Metric(
                 name=f"Fault_{fault}",
-                description=f"Failed rollouts whose first fault is {fault.replace('_', ' ')} (ours)",
+                description=f"The share of failures of this class. {ABOUT.failures[fault.replace('_', ' ')]}",
                 better="neither",
             )
-            for fault in FAULTS
-        ),
-        Metric(
-            name=f"Fault_{UNMATCHED}",
-            description="Failed rollouts whose answer missed the key, with no judge to say if it is wrong",
-            better="neither",
+            for fault in (*FAULTS, UNMATCHED)
         ),
     ]
 

@@ -11,16 +11,44 @@ from medcta.agents.parsing import Move
 from medcta.benchmarks.medcta.answers import matches_corrected, matches_published
 from medcta.benchmarks.medcta.judged import passed
 from medcta.benchmarks.medcta.rollout_scores import UNMATCHED, Rollout, call_fault, first_fault
-from medcta.benchmarks.medcta.step_scores import FORMATTING, ParsedStep, score_steps
+from medcta.benchmarks.medcta.step_scores import (
+    ANSWER_KEY,
+    EQUIVALENT,
+    FORMATTING,
+    REFERENCE,
+    ParsedStep,
+    score_steps,
+)
 from medcta.benchmarks.medcta.tasks import AnswerKey, MedCTATask
 from medcta.json_text import load_object
 from medcta.types import Entry, EpisodeView, Score, TaskView
-from medcta.types.views import Breakdown, Mark
+from medcta.types.views import About, Breakdown, Mark
 
 _ANSWER = "Answer"
 _UNMATCHED = UNMATCHED.replace("_", " ")
 _RULES = ("", "_corrected")
 """The suffixes of the published and the corrected metrics."""
+ABOUT = About(
+    purpose="The model answers a question about a medical image, with tools that read the image, search and "
+    "calculate. It works alone, from the question to the answer.",
+    rules="The published rules reject some right steps and answers for their spelling or layout, and even "
+    "the reference loses points. The corrected rules accept those.",
+    failures={
+        "protocol": "A reply could not be read, or there was no answer.",
+        "tool selection": "The model used another tool than the reference.",
+        "arguments": "The model gave the right tool another input than the reference.",
+        "early stop": "The model answered before it had used every tool of the reference.",
+        "reasoning": "The model used the right tools, and still answered wrongly.",
+        _UNMATCHED: "The answer lacks the key's phrases, and no judge has found it wrong.",
+        FORMATTING: "The step is right, but the published rules cannot read its layout.",
+        ANSWER_KEY: "The answer is right, but the published rules miss how it is spelt.",
+        REFERENCE: "The step loses points only through a fault in the reference.",
+        EQUIVALENT: "The tool's input means the same as the reference's, in another form.",
+    },
+)
+STEP_PURPOSE = (
+    "The model sees the first steps of a reference solution to a question on an image, and gives the next."
+)
 
 
 def view_task(task: MedCTATask) -> TaskView:

@@ -165,6 +165,7 @@ class MedRBench(Benchmark[Case]):
             return await self._evaluator(task, judge, library).accuracy(answer.strip())
 
         return Extras(
+            about=views.about(self.mode),
             audit=self._audit,
             importer=self._import,
             reference_answer=lambda case: case.answer,

@@ -13,12 +13,12 @@ from medcta.types import Metric, Score
 
 StepsFrom = Literal["reply", "thinking"]
 _JUDGED = {
-    "Accuracy": "Cases whose answer the judge accepts",
-    "Precision": "Requested tests that the record has",
-    "Recall": "Hidden tests that were requested",
-    "Efficiency": "Steps that are Reasoning",
-    "Factuality": "Reasoning steps that are correct",
-    "Completeness": "Reference steps that the reasoning covers",
+    "Accuracy": "The share of cases whose diagnosis or treatment a judge accepts",
+    "Precision": "Of the tests that the model asked for, the share that the patient really had",
+    "Recall": "Of the tests that the patient really had, the share that the model asked for",
+    "Efficiency": "The share of the model's steps that add to the reasoning, and do not just repeat",
+    "Factuality": "The share of the model's reasoning steps that a judge finds medically correct",
+    "Completeness": "The share of the case report's reasoning steps that the model covers",
 }
 _FIRST_REPLY = ("Efficiency", "Factuality")
 _USUAL_TESTS = 15
@@ -45,16 +45,16 @@ def list_metrics(mode: Mode, only: Collection[str], steps_from: StepsFrom) -> li
     metrics = []
     for name in judged_names(mode, only):
         plain, _, first = name.partition("_")
-        description = _JUDGED[plain] + (", in the first reply" if first else "")
+        description = _JUDGED[plain] + (", in the first reply." if first else ".")
         metric = Metric(name=name, description=description, judged=True, headline=not first)
         metrics.append(metric.model_copy(update={"rated": "answer"}) if name == "Accuracy" else metric)
-    counts = {"format_error": "Cases with a reply that lacks an expected section"}
+    counts = {"format_error": "The number of cases with a reply that lacks a section that was asked for."}
     if mode in MULTI_TURN:
-        counts["no_request"] = "Cases in which nothing was asked of the record keeper"
+        counts["no_request"] = "The number of cases in which the model asked for no test."
     if mode == "free_turn":
-        counts["replies"] = "Replies, over all cases"
+        counts["replies"] = "The number of the model's replies, over all cases."
     if steps_from == "thinking":
-        counts["no_thinking"] = "Cases with a reply that has no thinking to score"
+        counts["no_thinking"] = "The number of cases with a reply that has no thinking to score."
     return metrics + [
         Metric(
             name=name, description=text, kind="count", better="lower" if name == "format_error" else "neither"

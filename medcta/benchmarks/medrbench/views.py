@@ -8,6 +8,18 @@ from medcta.benchmarks.medrbench.metrics import StepsFrom, steps_of
 from medcta.benchmarks.medrbench.play import shown
 from medcta.benchmarks.medrbench.replies import MAX_STEPS
 from medcta.types import Entry, EpisodeView, Score, TaskView
+from medcta.types.views import About
+
+_PURPOSES = {
+    "oracle": "The model reads a whole case report, and reasons its way to a diagnosis.",
+    "treatment": "The model reads a whole case report, and reasons its way to a treatment.",
+    "one_turn": "The model reads a case without its test results, asks for tests once, and diagnoses.",
+    "free_turn": "The model reads a case without its test results, and asks for tests until it can diagnose.",
+}
+
+
+def about(mode: Mode) -> About:
+    return About(purpose=_PURPOSES[mode], failures={"missing section": "The reply has no answer section."})
 
 
 def view_case(mode: Mode, case: Case) -> TaskView:

@@ -25,6 +25,7 @@ from medcta.benchmarks.questions.data import Layout, find_table, load_questions
 from medcta.benchmarks.questions.environment import Environments, RowRules
 from medcta.benchmarks.questions.grading import Answer, Grader
 from medcta.benchmarks.questions.question import Question
+from medcta.benchmarks.questions.views import ABOUT
 from medcta.errors import InputError
 from medcta.files import digest
 from medcta.judge import Judge
@@ -233,6 +234,7 @@ class Questions(Benchmark[Question], Layout):
             )
 
         return Extras(
+            about=ABOUT,
             audit=audit_questions,
             reference_answer=lambda task: None if task.by_rule else task.best_answer,
             judge_answer=judge_answer,

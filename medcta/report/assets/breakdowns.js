@@ -26,12 +26,12 @@ async function slicesView() {
   const sizes = new Map(groups.map((group) => [group, size(group)]));
   const cell = (result, group) => {
     const found = inGroup(result, group);
-    const parts = [...byTask(found, metric.name).values()];
+    const parts = byCluster(byTask(found, metric.name), tasks);
     if (!parts.length || result.cells[metric.name].value == null) return score(found.some(applies) ? { text: "unscored" } : null);
     const shown = { ...share(parts), partial: found.some(({ scores }) => scores[metric.name] === null) };
     const opens = opened(dataset, result, name, shown);
     const style = shaded(shown.value / 100, metric.better === "lower" ? "bad" : "accent");
-    return h("td", { style }, score(shown, opens && { ...opens, group: groupKey(slice, group) }), h("small", interval(shown)));
+    return h("td", { style }, score(shown, opens && { ...opens, group: groupKey(slice, group) }, metric), h("small", interval(shown)));
   };
   const rows = (results) => groups.filter((group) => sizes.get(group)).map((g) => [groupName(dataset, g), sizes.get(g), ...results.map((r) => cell(r, g))]);
   const results = dataset.results.filter((result) => result.cells[metric.name]);
@@ -41,8 +41,9 @@ async function slicesView() {
     bullets("warnings", dataset.doubts),
     card(
       `${metric.name} by ${slice}`,
-      note("Under each score is its 95% interval, which is wide for a small group. ", h("b.flag.partial", "*"), " marks a group with unscored episodes."),
+      note(metric.description, " Under each score is its 95% interval, which is wide for a small group. ", h("b.flag.partial", "*"), " marks a group with unscored episodes."),
       inGroups(results).map((some) => table("heat", [[slice, "Tasks", ...some.map(named)]], rows(some))),
+      rulesNote([dataset]),
     ),
   ];
 }
@@ -80,6 +81,8 @@ function failuresCard(dataset, episodes) {
     "Failures by class",
     note(`Each episode counts once, and is unscored here only if it has no ${dataset.primary}. `, dataset.repeats > 1 && `Models play each task ${dataset.repeats} times and baselines once, so compare the bars.`),
     (classes.length ? inGroups(classes, classes.length > MAX_COLUMNS ? MAX_COLUMNS - 1 : MAX_COLUMNS) : [[]]).map((some) => table("bars", [header(some)], rows(some))),
+    definitions(classes.map((name) => [name, meaningOf(dataset, name)])),
+    rulesNote([dataset]),
   );
 }
 
@@ -104,7 +107,7 @@ function confusionCard(dataset, episodes) {
   return card(
     null,
     h("div.heading", h("h2", "Confusion matrix"), control),
-    note("A row is what the reference did, and a column what the model did in its place. The numbers count steps, and open the episodes that hold them."),
+    note("A row is the reference's answer or step, and a column is what the model gave in its place. Each number says how often, and opens those episodes."),
     inGroups(chosen).map((some) => table("heat.confusion", [["Reference", ...some, "Total"]], rows(some))),
   );
 }

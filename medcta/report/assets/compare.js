@@ -19,7 +19,10 @@ async function compareView() {
     for (const name of [...usual, ...(usual.some((name) => rates.includes(name)) ? [] : rates.slice(0, 1))].filter(inCommon)) {
       const metric = ruled(dataset, name);
       const pair = pairUp(await unpack(ours), metric.name, await unpack(theirs), metric.name);
-      if (metric.kind === "share" && pair.lead.size) found.push({ dataset, name, metric, ours, theirs, ...pair, gap: difference(pair.first, pair.second) });
+      if (metric.kind !== "share" || !pair.lead.size) continue;
+      const tasks = await tasksOf(dataset);
+      const sides = [pair.first, pair.second].map((parts) => byCluster(parts.map((part, index) => [pair.tasks[index], part]), tasks));
+      found.push({ dataset, name, metric, ours, theirs, ...pair, gap: difference(...sides) });
     }
   }
   const controls = h("div.controls", firstControl, secondControl, scopeControl);
@@ -33,16 +36,18 @@ async function compareView() {
   ]);
   const header = ["Metric", "A", "B", "A − B", "95% interval", axis(scale), "A higher", "B higher", "Tied", "Holm's p", "Verdict"];
   return [
-    bullets("labels", labelsOf(run)),
+    bullets("labels", datasets.filter((dataset) => labelsOf(dataset).length).map((dataset) => `${dataset.name}: ${labelsOf(dataset).join("; ")}.`)),
     bullets("warnings", datasets.flatMap((dataset) => dataset.doubts)),
     controls,
     card(
       `A: ${plainName(a)}; B: ${plainName(b)}`,
       note(
-        `Differences are paired by task, and the three counts are of tasks. P-values are corrected by Holm's method for the ${plural(found.length, "comparison")} `,
+        `A and B are in percent, and their difference is in points, paired by task. The three counts are of tasks. A p-value under ${ALPHA} means that chance alone would rarely give such a difference. P-values are corrected by Holm's method for the ${plural(found.length, "comparison")} `,
         "here, and not for other pairs that you look at. A difference that is not significant may still be real.",
       ),
       table("comparison", [header], rows),
+      definitions(found.map(({ metric }) => [metric.name, metric.description])),
+      rulesNote(datasets),
     ),
   ];
 }

@@ -52,7 +52,7 @@ const unpack = (result) =>
   (result.unpacked ??= inflate(fromBase64(result.packed)).then(({ outcomes, episodes }) => episodes.map(([task, repeat, outcome], index) => ({ ...outcomes[outcome], task, repeat, index }))));
 
 const tasksOf = (dataset) =>
-  (dataset.byId ??= inflate(fromBase64(dataset.packed)).then((rows) => new Map(rows.map(([id, slices, preview], index) => [id, { id, slices, preview, index }]))));
+  (dataset.byId ??= inflate(fromBase64(dataset.packed)).then((rows) => new Map(rows.map(([id, slices, preview, cluster], index) => [id, { id, slices, preview, cluster, index }]))));
 
 const loadScript = (name) =>
   new Promise((resolve, reject) => {
@@ -97,5 +97,6 @@ async function taskTexts(dataset, task) {
 async function episodeTexts(result, episode) {
   const [{ view, scores }, conversations] = await rowOf(result, episode);
   const reasons = Object.entries(scores).map(([name, { reason = "", details = [] }]) => [name, { text: reason, details: details.map(asEntry) }]);
-  return { conversations, entries: (view?.entries ?? []).map(asEntry), reasons: Object.fromEntries(reasons.filter(([, { text, details }]) => text || details.length)) };
+  const [entries, orders, expected] = ["entries", "orders", "reference"].map((part) => (view?.[part] ?? []).map(asEntry));
+  return { conversations, entries, orders, expected, reasons: Object.fromEntries(reasons.filter(([, { text, details }]) => text || details.length)) };
 }

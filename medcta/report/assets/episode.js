@@ -31,7 +31,7 @@ function drawer(title, content) {
   return element;
 }
 
-const whole = (text) => drawer(`The whole result (${text.length.toLocaleString("en")} characters)`, () => h("div.text.whole", indented(text)));
+const whole = (text) => drawer(`In full (${text.length.toLocaleString("en")} characters)`, () => h("div.text.whole", indented(text)));
 
 const thought = (text) => text && h("div.thinking", h("b", "Thinking"), folded("div.text", text));
 
@@ -86,7 +86,13 @@ const chipsOf = (side) =>
     .map((metric) => [metric, side.episode.scores[metric.name]])
     .filter(([metric, found]) => found?.[0] !== 0 || isSuccessRate(metric));
 
-const chips = (side) => h("div.chips", chipsOf(side).map(([metric, found]) => h(`span.chip.${found ? hue(metric, found) : ""}`, `${metric.name} `, h("b", points(found)))));
+const chips = (side) => h("div.chips", chipsOf(side).map(([metric, found]) => h(`span.chip.${found ? hue(metric, found) : ""}`, { title: metric.description }, `${metric.name} `, h("b", points(found)))));
+
+// The class of failure with its meaning, and each order in words.
+function outline({ dataset, episode, orders }) {
+  const failure = failureOf(dataset, episode);
+  return [note(failure && meaningOf(dataset, failure)), orders.map((order) => h("div.order", entryBox(order)))];
+}
 
 const harms = ({ dataset, episode, reasons, who }) =>
   harmsOf(dataset, episode).map(({ name, description }) => h("p.harm", h("b", `${name} by ${who}: `), reasons[name]?.text || description));
@@ -102,13 +108,13 @@ async function episodeCard(sides) {
     const who = plainName(side.result) + (twoDatasets ? ` on ${side.dataset.name}` : "");
     played.push({ ...side, who, ...(await episodeTexts(side.result, side.episode)), divergence: side.episode[rules()]?.divergence });
   }
-  const columns = [{ who: "Reference", entries: reference }, ...played];
+  const columns = [{ who: "Reference", entries: [...reference, ...played[0].expected] }, ...played];
   const box = ({ entries, divergence, who }, index) => entryBox(entries[index], { number: stepwise && index + 1, diverges: index === divergence, who });
   const rows = [...Array(Math.max(...columns.map(({ entries }) => entries.length))).keys()];
   const steps = stepwise
     ? rows.map((index) => columns.map((column) => box(column, index)))
     : columns.map((column) => h("div.column", column.entries.map((_, index) => box(column, index))));
-  const title = (side) => h("div.side", h("h3", side.who, outcomeTag(side.dataset, side.episode)), chips(side));
+  const title = (side) => h("div.side", h("h3", side.who, outcomeTag(side.dataset, side.episode)), chips(side), outline(side));
   const remark = ({ who, episode, entries, divergence }) => {
     if (!episode.corrected) return note(`${who} has no transcript for this task. The reasons below, or the run's log, say why.`);
     return divergence != null && divergence >= entries.length && note(`The reference goes on where ${who} stopped.`);
@@ -122,6 +128,7 @@ async function episodeCard(sides) {
     h("div.steps", { style: { "--columns": columns.length } }, h("h3.reference", "Reference"), played.map(title), steps),
     played.map(remark),
     played.map((side) => [reasons(side, played.length > 1), prompts(side, played.length > 1)]),
+    drawer("What the scores mean", () => [note("A score of 1 is 100% for this episode."), definitions(played.flatMap(chipsOf).map(([metric]) => [metric.name, metric.description])), rulesNote([dataset])]),
   );
 }
 

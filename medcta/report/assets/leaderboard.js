@@ -14,27 +14,30 @@ async function leaderboardView() {
   }
   const overview = tables.length > 1 ? inGroups(datasets.flatMap((dataset) => columnsOf(dataset, [dataset.primary]))) : [];
   return [
-    await harmCard(run.datasets),
-    bullets("labels", labelsOf(run)),
+    await findingsCard(datasets),
     bullets("warnings", run.warnings),
+    await harmCard(run.datasets),
     run.averages.map(averageCard),
     overview.length > 0 && card("The primary metric of each dataset", plotLegend(), overview.map((columns) => board(columns, true))),
     card(
       "Leaderboard",
       plotLegend(),
       h("div.controls.sorter", choice("sort", "Sort by", [["", "the run's order"], ...tables.flat().map(({ key, dataset, metric }) => [key, `${metric.name} (${dataset.name})`])])[0]),
-      tables.map((columns) => board(columns)),
+      tables.map((columns) => [board(columns), definitions(columns.map(({ metric }) => [metric.name, metric.description]))]),
+      note("Coverage is how many episodes have a score. An outage lowers it, and a model's own failure does not."),
+      rulesNote(datasets),
       isPriced(datasets) && note("Cost covers the model's own replies on the datasets of that table. Judges, helper models and perturbed datasets are under Usage."),
       h("p.note.hint", "Click a score to read its episodes", h("span.wide", ", and a column's name to sort"), "."),
     ),
     perturbationsCard(),
     run.usage.map(({ title, header, rows, notes }) => card(title, table("compact", [header], rows), notes.map((text) => note(text)))),
+    settingsCard(),
   ];
 }
 
 function averageCard({ covers, note: text, cells, ...ends }) {
   const results = run.datasets.flatMap(modelResults);
-  const rows = Object.entries(cells).map(([model, cell]) => [named(results.find((result) => result.model === model)), score(cell), interval(cell), cell.tasks || "", plot(cell, ends)]);
+  const rows = Object.entries(cells).map(([model, cell]) => [named(results.find((result) => result.model === model)), score(cell, null, { kind: "mean" }), interval(cell), cell.tasks || "", plot(cell, ends)]);
   return card(`Average of ${covers}`, note(text), table("intervals", [["Model", "Average", "95% interval", "Tasks", axis({ from: 0, to: 100 })]], rows));
 }
 
@@ -42,15 +45,16 @@ const isPriced = (datasets) => datasets.some((dataset) => dataset.results.some((
 
 // Each model that is above 0 on a measure of harm, with its episodes by kind of harm.
 async function harmCard(datasets) {
-  const rows = [];
+  const [rows, terms] = [[], []];
   for (const dataset of datasets)
     for (const { name, description } of dataset.metrics.filter(({ harm }) => harm))
       for (const result of modelResults(dataset).filter(({ cells }) => cells[name]?.value > 0)) {
         const kinds = tally((await unpack(result)).filter((episode) => episode.scores[name]?.[0] > 0).map((episode) => failureOf(dataset, episode)));
         const links = [...kinds].filter(([kind]) => kind && isHarm(kind)).map(([kind, count]) => h("div", `${kind.replace("harm: ", "")} `, counter(count, { ...whose(dataset, result), metric: name, show: `failure:${kind}` })));
-        rows.push([named(result), breakable(dataset.name), h("span", { title: description }, `${name} `, linkedScore(dataset, result, name)), links]);
+        terms.push([name, description], ...[...kinds.keys()].filter(Boolean).map((kind) => [kind.replace("harm: ", ""), meaningOf(dataset, kind)]));
+        rows.push([named(result), breakable(dataset.name), h("span", `${name} `, linkedScore(dataset, result, name)), links]);
       }
-  return rows.length > 0 && h("section.card.harm", h("h2", "Harm"), table("harms", [["Model", "Dataset", "Measure", "Episodes"]], rows));
+  return rows.length > 0 && h("section.card.harm", h("h2", "Harm"), table("harms", [["Model", "Dataset", "Measure", "Episodes"]], rows), definitions(terms));
 }
 
 function board(columns, brief = false) {
@@ -62,7 +66,7 @@ function board(columns, brief = false) {
   };
   const cellOf = (key, { dataset, metric }) => resultOf(dataset, key)?.cells[metric.name];
   const paperOf = (name, { dataset, metric }) => paperCell(dataset.published[name]?.[metric.name]);
-  const drawn = (cell, { dataset, metric }) => ["share", "mean"].includes(metric.kind) && plot(cell, bounds(dataset, metric.name));
+  const drawn = (cell, { dataset, metric }) => ["share", "mean", "reviewed"].includes(metric.kind) && plot(cell, bounds(dataset, metric.name));
   const priced = !brief && isPriced(datasets);
   const more = ["Coverage", ...(priced ? ["Cost"] : [])];
 
@@ -78,7 +82,7 @@ function board(columns, brief = false) {
     return [named(results[0]), ...scores, h(`span.${scored < total ? "short" : ""}`, `${scored}/${total}`), ...(priced ? [cost] : [])];
   };
   const paperRow = (name) =>
-    h("tr.paper", h("td", name), columns.map((c) => h("td", score(paperOf(name, c)), drawn(paperOf(name, c), c))), more.map(() => h("td")));
+    h("tr.paper", h("td", name), columns.map((c) => h("td", score(paperOf(name, c), null, c.metric), drawn(paperOf(name, c), c))), more.map(() => h("td")));
   const models = run.models.filter((key) => datasets.some((dataset) => resultOf(dataset, key)));
   const baselines = brief ? [] : unique(datasets.flatMap((dataset) => dataset.results.filter(isAdded).map(keyOf)));
   const papers = unique(datasets.flatMap((dataset) => Object.keys(dataset.published))).filter((name) => !brief && columns.some((c) => paperOf(name, c)));
@@ -118,7 +122,7 @@ function perturbationsCard() {
       const shared = twin.headline.filter((name) => !twin.own.includes(name) && isRanked(twin, name));
       const own = plainMetrics(twin).filter(({ name }) => twin.own.includes(name));
       return [
-        divider(twin.name),
+        divider([twin.name, labelsOf(twin).map((label) => h("span.tag", label))]),
         ...shared.map((name) => line(`${ruled(twin, name).name} drop`, drop, name)),
         ...own.map(({ name, description }) => line([ruled(twin, name).name, h("small", description)], rate, name)),
       ];
@@ -128,7 +132,7 @@ function perturbationsCard() {
   const title = (model) => named(everyResult.find((result) => result.model === model));
   return card(
     "Perturbations",
-    note("A drop is the clean score minus the perturbed one, paired by task, with its 95% interval. These measures are medcta's, not a paper's."),
+    note("A perturbation makes the tasks harder on purpose. A drop is the clean score minus the perturbed one, in points, paired by task, with its 95% interval. These measures are medcta's, not a paper's."),
     inGroups(models).map((group) => table("drops", [["Metric", ...group.map(title)]], rows(group))),
   );
 }

@@ -9,7 +9,7 @@ function metricsView() {
     h("div.controls", datasetControl, metricControl),
     bullets("labels", labelsOf(dataset)),
     bullets("warnings", dataset.doubts),
-    card(metric.name, note(metric.description), differences.map((text) => note(text)), intervalTable(dataset, name)),
+    card(metric.name, note(metric.description), differences.map((text) => note(text)), intervalTable(dataset, name), rulesNote([dataset])),
     repeatsCard(dataset, metric.name),
     juryCard(dataset, name),
     correctionsCard(dataset, name),
@@ -37,7 +37,7 @@ function intervalTable(dataset, name) {
     table(
       "intervals",
       [["Model", ...(counting ? ["Count", "Per episode", "Episodes"] : ["Score", "95% interval", "Tasks"]), axis(scale)]],
-      rows.map(([who, cell, shown]) => [who, shown ?? score(cell), ...middle(cell), plot(drawn(cell), scale)]),
+      rows.map(([who, cell, shown]) => [who, shown ?? score(cell, null, metric), ...middle(cell), plot(drawn(cell), scale)]),
     ),
   ];
 }
@@ -48,7 +48,7 @@ function everyMetric(dataset, results, chosen) {
     const choose = () => (change({ metric: name }), scrollTo(0, 0));
     const under = (cell) => (metric.kind === "count" && cell?.value != null ? `over ${plural(cell.episodes, "episode")}` : interval(cell));
     return [
-      h(`button.link.${name === chosen ? "chosen" : ""}`, { title: metric.description, onclick: choose }, metric.name),
+      [h(`button.link.${name === chosen ? "chosen" : ""}`, { onclick: choose }, metric.name), h("small", metric.description)],
       ...results.map((result) => [linkedScore(dataset, result, name), h("small", under(result.cells[metric.name]))]),
     ];
   });

@@ -107,12 +107,12 @@ function chooseResult(results, how, key = "model", label = "Model") {
   return [control, results.find((result) => keyOf(result) === chosen)];
 }
 
-// A score with its marks. `opens` holds the choices that list its episodes.
-function score(cell, opens) {
+// A score with its marks. `opens` holds the choices that list its episodes, and `metric` gives it its unit.
+function score(cell, opens, metric) {
   if (cell?.value == null) return h("span.absent", cell?.text ?? "–");
   return h(
     "span.score",
-    opens ? link(opens, cell.text) : cell.text,
+    h("span", { data: { unit: metric ? unitOf(metric) : "" } }, opens ? link(opens, cell.text) : cell.text),
     cell.partial && h("abbr.flag.partial", { title: "Estimated from the scored tasks" }, "*"),
     cell.at_floor && h("abbr.flag", { title: "Does not beat the scripted floor" }, "!"),
     cell.doubted && h("abbr.flag.partial", { title: "May measure a fault in the set-up: see the warnings" }, "?"),
@@ -144,7 +144,7 @@ const plotLegend = () =>
     "p.legend",
     h("span", plot({ value: 50, low: 15, high: 85 }), "score and 95% interval"),
     h("span", h("div.plot", h("i.floor", { style: { width: "60%" } })), "floor: the best script that ignores the question"),
-    h("span", h("div.plot", h("i.ceiling", { style: { left: "50%" } })), "ceiling: the reference"),
+    h("span", h("div.plot", h("i.ceiling", { style: { left: "50%" } })), "ceiling: the reference solution"),
     h("span", h("b.flag", "!"), "does not beat the floor"),
     h("span", h("b.flag.partial", "*"), "some tasks are unscored"),
   );

@@ -35,7 +35,7 @@ function pairUp(episodes, metric, others, otherMetric) {
   const tasks = [...ours.keys()].filter((task) => theirs.has(task));
   const [first, second] = [ours, theirs].map((parts) => tasks.map((task) => parts.get(task)));
   const leads = tasks.map((task, index) => [task, ratio([first[index]]) - ratio([second[index]])]);
-  return { first, second, lead: new Map(leads.filter(([, lead]) => !Number.isNaN(lead))) };
+  return { tasks, first, second, lead: new Map(leads.filter(([, lead]) => !Number.isNaN(lead))) };
 }
 
 const LEADS = {
@@ -77,6 +77,7 @@ function filters(dataset, episodes, metric, pair) {
 function opened(dataset, result, name, cell = result.cells[ruled(dataset, name).name]) {
   const metric = ruled(dataset, name);
   if (cell?.value == null) return null;
+  if (metric.kind === "reviewed") return { ...whose(dataset, result), metric: metricNamed(dataset, metric.of[0]).corrects ?? metric.of[0], show: "counted" };
   if (metric.kind === "mean") return { ...whose(dataset, result), show: "scored" };
   if (metric.kind === "difference") {
     const [[first, ours], [second, theirs]] = dataset.sides[metric.name];
@@ -87,4 +88,4 @@ function opened(dataset, result, name, cell = result.cells[ruled(dataset, name).
 }
 
 // A result's score on a metric, under the rules in force.
-const linkedScore = (dataset, result, name) => score(result?.cells[ruled(dataset, name).name], result && opened(dataset, result, name));
+const linkedScore = (dataset, result, name) => score(result?.cells[ruled(dataset, name).name], result && opened(dataset, result, name), ruled(dataset, name));

@@ -30,6 +30,16 @@ function byTask(episodes, metric, among = episodes) {
   return parts;
 }
 
+// As `by_cluster` in cells.py. `parts` holds [id, part] pairs, and `tasks` is what tasksOf gave.
+function byCluster(parts, tasks) {
+  const summed = new Map();
+  for (const [id, part] of parts) {
+    const key = tasks.get(id).cluster || tasks.get(id);
+    summed.set(key, summed.has(key) ? sums([summed.get(key), part]) : part);
+  }
+  return [...summed.values()];
+}
+
 function leftOut(parts) {
   const [values, totals] = sums(parts);
   return parts.map(([value, total]) => (total < totals ? (values - value) / (totals - total) : values / totals));

@@ -116,7 +116,7 @@ function describe({ dataset, metric, other, show, inGroup }, found) {
   const weighed = lacking ? ` The judged episodes also stand for ${lacking} with no verdict.` : "";
   const added = (episodes, name, among) => sums([...byTask(episodes, name, among).values()]);
   const [[value, total], whole] = [added(found, name, among), added(inGroup, name)[1]];
-  if (show.startsWith("confusion:")) return `${tasks}They hold ${plural(found.flatMap(confusionOf).filter((pair) => pairKey(...pair) === show).length, "such step")}.`;
+  if (show.startsWith("confusion:")) return `${tasks}They hold ${plural(found.flatMap(confusionOf).filter((pair) => pairKey(...pair) === show).length, "such choice")}.`;
   if (show.startsWith("cause:")) {
     const corrected = correctionOf(dataset, name)?.name ?? name;
     const weight = weightOf(inGroup, corrected);
@@ -127,8 +127,8 @@ function describe({ dataset, metric, other, show, inGroup }, found) {
   if (!total) return tasks;
   const { first, second, lead } = other ? pairUp(show === "paired" ? among : found, name, other.episodes, other.metric?.name) : {};
   if (lead?.size) return `${tasks}${name} is ${fixed(100 * ratio(first))} against ${fixed(100 * ratio(second))}, a difference of ${signed(100 * (ratio(first) - ratio(second)))}.${weighed}`;
-  if (show === "nonzero") return `${tasks}They make up ${name}: ${trimmed(value)} of ${trimmed(whole)} is ${fixed((100 * value) / whole)}.${weighed}`;
-  return `${tasks}${name} over these: ${trimmed(value)} of ${trimmed(total)} is ${fixed((100 * value) / total)}.${weighed}`;
+  if (show === "nonzero") return `${tasks}They make up ${name}: ${trimmed(value)} of ${trimmed(whole)} is ${fixed((100 * value) / whole)}%.${weighed}`;
+  return `${tasks}${name} over these: ${trimmed(value)} of ${trimmed(total)} is ${fixed((100 * value) / total)}%.${weighed}`;
 }
 
 // The episodes that hold every word searched for. It reads one pack after another, and stops when not `wanted`.
@@ -139,9 +139,9 @@ async function search(dataset, result, episodes, wanted) {
   for (const episode of episodes) {
     if (!wanted()) break;
     const task = tasks.get(episode.task);
-    const [{ question, key, reference }, { entries, reasons }] = [await taskTexts(dataset, task), await episodeTexts(result, episode)];
+    const [{ question, key, reference }, { entries, orders, reasons }] = [await taskTexts(dataset, task), await episodeTexts(result, episode)];
     const verdicts = inForce(dataset).flatMap(({ name }) => reasons[name] ?? []);
-    const lines = [...reference, ...entries, ...verdicts.flatMap(({ details }) => details)].map((e) => [e.label, e.thinking, e.text, e.note, e[rules()][1], e.full]);
+    const lines = [...reference, ...orders, ...entries, ...verdicts.flatMap(({ details }) => details)].map((e) => [e.label, e.thinking, e.text, e.note, e[rules()][1], e.full]);
     const tags = [groupNames(dataset, task), outcomes(dataset, episode).map(([text]) => text), chipsOf({ dataset, episode }).map(([{ name }, found]) => `${name} ${points(found)}`)];
     const text = [episode.task, question, key, tags, verdicts.map(({ text }) => text), lines].flat(Infinity).join("\n").toLowerCase();
     if (words.every((word) => text.includes(word))) hits.push(episode);
