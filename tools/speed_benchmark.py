@@ -1,6 +1,6 @@
 """Measures the harness against its speed targets. docs/speed.md gives the method and the results.
 
-    python tools/speed_benchmark.py --data DIR [--medrbench DIR] [--healthbench FILE] [LOAD ...]
+    python tools/speed_benchmark.py --data DIR [OPTION ...] [LOAD ...]
 
 Every process is measured whole, from outside. The endpoint is tools/speed_endpoint.py, on loopback.
 """
@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from speed_charts import measure_serving, write_charts
 from speed_measuring import MEDCTA, Bench, endpoint, measure
 from speed_outside import endpoint_cpu_ms
 
@@ -192,6 +193,15 @@ def training(bench: Bench) -> bool:
     return taken < 20
 
 
+def charts(bench: Bench) -> bool:
+    if not bench.release:
+        raise SystemExit("the charts load needs --release")
+    write_charts(file := bench.scratch / "charts.ndjson", 100_000)
+    ours, old = (measure_serving(checkout, file) for checkout in (Path(__file__).parents[1], bench.release))
+    print(f"a FHIR server with 100,000 results: {ours}; release 2.0: {old}")
+    return old.start >= 5 * ours.start and old.search >= 5 * ours.search
+
+
 def help_text(bench: Bench) -> bool:
     ours, theirs = bench.medians([MEDCTA, "--help"], [sys.executable, "-c", "import openai"])
     print(f"medcta --help: {ours.wall:.2f} s; import openai: {theirs.wall:.2f} s")
@@ -209,6 +219,7 @@ LOADS: dict[str, Callable[[Bench], bool]] = {
     "healthbench": healthbench,
     "outside": outside,
     "training": training,
+    "charts": charts,
     "help": help_text,
 }
 
@@ -219,6 +230,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, required=True, help="a MedCTA folder with dataset.json")
     parser.add_argument("--medrbench", type=Path, help="a folder with MedR-Bench's two files of cases")
     parser.add_argument("--healthbench", type=Path, help="a file of HealthBench's conversations")
+    parser.add_argument("--release", type=Path, help="a checkout of release 2.0, for the charts load")
     parser.add_argument("--rounds", type=int, default=21, help="runs behind each median")
     arguments = parser.parse_args()
     missed = []
@@ -227,6 +239,7 @@ def main() -> int:
             arguments.data,
             arguments.medrbench,
             arguments.healthbench,
+            arguments.release,
             Path(scratch),
             origin,
             arguments.rounds,

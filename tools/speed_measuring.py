@@ -32,6 +32,7 @@ class Bench:
     data: Path
     medrbench: Path | None
     healthbench: Path | None
+    release: Path | None
     scratch: Path
     origin: str
     rounds: int

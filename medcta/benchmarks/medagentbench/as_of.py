@@ -121,7 +121,7 @@ def as_of(resource: Resource, now: datetime, exists: Callable[[str], bool] | Non
         return None
     times = DATED.get(resource["resourceType"], _Times(""))
     ends = [is_past(time, now) for time in _times(resource, times.end)]
-    ended = bool(ends) and all(ends)
+    ended = bool(ends) and all(ends) and not _goes_on(resource, len(ends))
     shown = {"resourceType": resource["resourceType"], "id": resource["id"]}
     if source := values_at(resource, "meta.source"):
         shown["meta"] = {"source": source[0]}
@@ -133,7 +133,7 @@ def as_of(resource: Resource, now: datetime, exists: Callable[[str], bool] | Non
                 item for item in (value if isinstance(value, list) else [value]) if _is_known(name, item)
             ]
             items = [_until(name, item, now, exists) for item in items]
-            if items := [item for item in items if item is not _LATER and item not in (None, {}, [])]:
+            if items := [item for item in items if item is not _LATER and item is not None]:
                 shown[name] = items if isinstance(value, list) else items[0]
     if times.ongoing and not ended:
         _restore_status(shown, times.ongoing, ends_later=False in ends)
@@ -148,6 +148,12 @@ def _times(resource: Resource, paths: str) -> list[Any]:
     return [time for path in paths.split() for time in values_at(resource, path)]
 
 
+def _goes_on(resource: Resource, ends: int) -> bool:
+    """Whether more follows the recorded ends: a dosage that has none, or a condition that came back."""
+    codes = values_at(resource, "clinicalStatus.coding.code")
+    return len(values_at(resource, "dosageInstruction")) > ends or "recurrence" in codes or "relapse" in codes
+
+
 def _is_known(name: str, item: Any) -> bool:
     """A note with no time may have been added later, and so may a contained resource that is no drug."""
     if name == "contained":
@@ -156,30 +162,31 @@ def _is_known(name: str, item: Any) -> bool:
 
 
 def _until(name: str, value: Any, now: datetime, exists: Callable[[str], bool] | None) -> Any:
-    """An element without the ends, references and extensions that may be later than `now`.
+    """An element without the ends, statuses, references and extensions that may be later than `now`.
 
-    It is `_LATER` if the element holds any other later time, in a field or within a text.
+    It is None if nothing is left, and `_LATER` if it holds any other later time, in a field or within a text.
     """
     if isinstance(value, list):
         items = [_until(name, item, now, exists) for item in value]
-        return _LATER if _LATER in items else [item for item in items if item not in (None, {}, [])]
+        return _LATER if _LATER in items else [item for item in items if item is not None] or None
     if isinstance(value, dict):
         if exists and "reference" in value and not _may_name(value["reference"], exists):
             return None
         fields = {
             key: _until(key, item, now, exists)
             for key, item in value.items()
-            if key not in ("extension", "meta") and not key.startswith("_")
+            if key not in ("extension", "meta", "status") and not key.startswith("_")
         }
         if _LATER in fields.values():
             return _LATER
-        return {key: item for key, item in fields.items() if item not in (None, {}, [])}
+        return {key: item for key, item in fields.items() if item is not None} or None
     if name == "end":
         return value if is_past(value, now) else None
     if _is_time_field(name):
         return value if is_past(value, now) else _LATER
-    in_text = _TIME_IN_TEXT.findall(value) if isinstance(value, str) and name != "reference" else ()
-    return value if all(is_past(time, now) for time in in_text) else _LATER
+    if isinstance(value, str) and "-" in value and name != "reference":
+        return value if all(is_past(time, now) for time in _TIME_IN_TEXT.findall(value)) else _LATER
+    return value
 
 
 def _may_name(reference: Any, exists: Callable[[str], bool]) -> bool:

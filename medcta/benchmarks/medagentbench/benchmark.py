@@ -19,7 +19,7 @@ from medcta.benchmarks import Baseline, Benchmark, Extras, Grading, RunContext, 
 from medcta.benchmarks.medagentbench import views
 from medcta.benchmarks.medagentbench.audit import audit_tasks
 from medcta.benchmarks.medagentbench.commands import read_commands
-from medcta.benchmarks.medagentbench.connection import embedded, external, refuse_now
+from medcta.benchmarks.medagentbench.connection import embedded, external, refuse_now, warn_of_undated
 from medcta.benchmarks.medagentbench.data import records_beside
 from medcta.benchmarks.medagentbench.environment import (
     PROMPT_FOLDER,
@@ -163,7 +163,9 @@ class MedAgentBench(Benchmark[EhrTask]):
         else:
             # For every task, so that --limit changes no chart.
             records = complete_records(self._data.tasks, load_records(self._record_files()), self.seed)
-            opened = embedded(records, self.seed, tasks)
+            if not self.perturbation and any(task.now for task in tasks):
+                warn_of_undated(records)
+            opened = embedded(records, self.seed)
         shipped = load_prompts(PROMPT_FOLDER / "tools", {})["opening"]
         opening = self.opening or await context.stored_opening(self.abbr, shipped)
         async with opened as connection:

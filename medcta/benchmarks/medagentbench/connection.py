@@ -115,12 +115,8 @@ class Connection:
 
 
 @contextlib.asynccontextmanager
-async def embedded(
-    records: Sequence[Resource], seed: int, tasks: Sequence[EhrTask] = ()
-) -> AsyncIterator[Connection]:
+async def embedded(records: Sequence[Resource], seed: int) -> AsyncIterator[Connection]:
     server = await in_thread(lambda: Server(records))
-    if any(task.now for task in tasks):
-        _warn_of_undated(records)
     seeded = f" (seed {seed})" if server.about.startswith("synthetic") else ""
     yield Connection(_in_process(server, None), EMBEDDED_BASE, f"embedded, {server.about}{seeded}", server)
 
@@ -137,11 +133,14 @@ def _in_process(server: Server, now: datetime | None) -> FhirClient:
     return FhirClient(EMBEDDED_BASE, send)
 
 
-def _warn_of_undated(records: Sequence[Resource]) -> None:
+def warn_of_undated(records: Sequence[Resource]) -> None:
     ever = datetime.max.replace(tzinfo=UTC)
     if hidden := Counter(record["resourceType"] for record in records if not existed(record, ever)):
         counts = ", ".join(f"{count:,} {kind}" for kind, count in hidden.most_common())
-        log.warning("A task with a now is never shown these resources, whose time is not known: %s", counts)
+        log.warning(
+            "A task with a now is never shown these resources, whose type or time is not understood: %s",
+            counts,
+        )
 
 
 def refuse_now(tasks: Sequence[EhrTask]) -> None:

@@ -4,11 +4,13 @@ An index only narrows a search. What decides a match, an order or an include is 
 shown, so a search can learn nothing that a read would not show.
 """
 
+import functools
 import itertools
+import operator
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from datetime import datetime
 from typing import NamedTuple
 
@@ -34,7 +36,7 @@ class Index:
     def __init__(self, records: Iterable[Resource]) -> None:
         self.resources: dict[str, dict[str, Resource]] = {}
         self._ordered: dict[str, list[str]] = {}
-        self._indexes: dict[tuple[str, Parameter], dict[str, list[str]]] = {}
+        self._indexes: dict[tuple[str, Parameter], dict[str, set[str]]] = {}
         self._building = threading.Lock()
         for resource in records:
             kind, name = resource["resourceType"], resource["id"]
@@ -51,26 +53,30 @@ class Index:
         kind, _, name = reference.partition("/")
         return self.resources.get(kind, {}).get(name)
 
-    def ids(self, kind: str) -> list[str]:
+    def ordered(self, kind: str, ids: Set[str] | None = None) -> list[str]:
+        """These ids, or else all of the type's, with 9 before 10."""
+        if ids is not None:
+            return sorted(ids, key=_id_order)
         if kind not in self._ordered:
             self._ordered[kind] = sorted(self.resources.get(kind, ()), key=_id_order)
         return self._ordered[kind]
 
-    def having(self, kind: str, parameter: Parameter, keys: Iterable[str]) -> set[str]:
+    def having(self, kind: str, parameter: Parameter, keys: Iterable[str]) -> Set[str]:
         """The ids of the resources that have one of these codes, or refer to one of these ids."""
         with self._building:
             if (index := self._indexes.get((kind, parameter))) is None:
-                index = defaultdict(list)
+                index = defaultdict(set)
                 for name, resource in self.resources.get(kind, {}).items():
                     for key in parameter.keys(resource):
-                        index[key].append(name)
+                        index[key].add(name)
                 self._indexes[kind, parameter] = index
-        return {name for key in keys for name in index.get(key, ())}
+        found = [index[key] for key in keys if key in index]
+        return found[0] if len(found) == 1 else set[str]().union(*found)
 
 
 class _Condition(NamedTuple):
     test: Callable[[Resource], bool]
-    among: Collection[str] | None = None
+    among: Set[str] | None = None
     """The ids outside which nothing passes, if an index gives them."""
 
 
@@ -85,10 +91,11 @@ class View:
 
     def read(self, reference: str) -> Resource | None:
         """The resource `TYPE/ID` as it is shown."""
-        if not (stored := self._index.get(reference)) or not self._exists(reference):
+        shown = self._index.get(reference)
+        if shown and self.now:
+            shown = as_of(shown, self.now, self._exists) if self._exists(reference) else None
+        if not shown:
             return None
-        shown = as_of(stored, self.now, self._exists) if self.now else stored
-        assert shown
         meta = {**(shown.get("meta") or {}), "versionId": "1"}
         if not ((updated := span(str(meta.get("lastUpdated")))) and updated.day):
             meta["lastUpdated"] = self.time
@@ -109,7 +116,7 @@ class View:
         if unknown := [name for name in sort if name.removeprefix("-") not in parameters_of(kind)]:
             raise ValueError(f"{kind} cannot be sorted by {unknown[0]}")
         if not conditions and not sort:
-            return list(filter(self._exists, (f"{kind}/{name}" for name in self._index.ids(kind))))
+            return list(filter(self._exists, (f"{kind}/{name}" for name in self._index.ordered(kind))))
         found = list(self._select(kind, conditions))
         for name in reversed(sort):
             found = _sorted(found, parameters_of(kind)[name.removeprefix("-")], name.startswith("-"))
@@ -143,7 +150,7 @@ class View:
         for kind in kinds:
             for parameter in _references(kind, by):
                 ids = self._index.having(kind, parameter, [reference.partition("/")[2]])
-                shown = self.read_all(f"{kind}/{name}" for name in sorted(ids, key=_id_order))
+                shown = self.read_all(f"{kind}/{name}" for name in self._index.ordered(kind, ids))
                 yield from (resource for resource in shown if reference in parameter.values(resource))
 
     def _follow(self, resource: Resource, key: str, include: str) -> list[str]:
@@ -155,9 +162,9 @@ class View:
         return [name for p in parameters for name in p.values(resource) if target in ("", name.split("/")[0])]
 
     def _select(self, kind: str, conditions: Sequence[_Condition]) -> Iterator[Resource]:
-        narrowed = [set(condition.among) for condition in conditions if condition.among is not None]
-        ids = sorted(set.intersection(*narrowed), key=_id_order) if narrowed else self._index.ids(kind)
-        for resource in self.read_all(f"{kind}/{name}" for name in ids):
+        narrowed = [condition.among for condition in conditions if condition.among is not None]
+        ids = functools.reduce(operator.and_, narrowed) if narrowed else None
+        for resource in self.read_all(f"{kind}/{name}" for name in self._index.ordered(kind, ids)):
             if all(condition.test(resource) for condition in conditions):
                 yield resource
 
@@ -192,7 +199,7 @@ class View:
         keys = [item.rpartition("/" if parameter.type == "reference" else "|")[2] for item in asked]
         if parameter.type == "reference" or (name in _INDEXED_TOKENS and not modifier and all(keys)):
             return _Condition(test, self._index.having(kind, parameter, keys))
-        return _Condition(test, asked if key == "_id" else None)
+        return _Condition(test, set(asked) if key == "_id" else None)
 
     def _chain(self, kind: str, by: Parameter, target: str, rest: str, value: str) -> _Condition | None:
         """As in `patient.birthdate=1960`."""
@@ -203,7 +210,7 @@ class View:
         names = set[str]()
         for name, condition in inner.items():
             among = self._index.resources.get(name, {}) if condition.among is None else condition.among
-            referred = [each for each in among if self._index.having(kind, by, [each])]
+            referred = {each for each in among if self._index.having(kind, by, [each])}
             names.update(map(name_of, self._select(name, [condition._replace(among=referred)])))
         ids = self._index.having(kind, by, (name.partition("/")[2] for name in names))
         return _Condition(lambda resource: not names.isdisjoint(by.values(resource)), ids)
@@ -233,7 +240,6 @@ def _references(kind: str, name: str) -> list[Parameter]:
 
 
 def _id_order(name: str) -> tuple[str, str]:
-    """9 comes before 10."""
     return _DIGITS.sub(lambda number: number[0].zfill(64), name), name
 
 

@@ -95,14 +95,15 @@ def _files(path: Path) -> list[Path]:
 
 
 def _values(path: Path) -> Iterator[tuple[str, Any]]:
+    name = str(path)
     if path.suffix.lower() == ".json":
-        yield str(path), _parse(read_text(path), str(path))
+        yield name, _parse(read_text(path), name)
         return
     try:
         with accessing(path), path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_FILE_BYTES), ""), 1):
                 if line.strip():
-                    yield (where := f"{path}: line {number}"), _parse(line, where)
+                    yield (where := f"{name}: line {number}"), _parse(line, where)
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8; save the file as UTF-8") from error
 
@@ -120,7 +121,7 @@ def _with_patients_linked(records: list[Resource]) -> list[Resource]:
     """Resources cut out of a bundle still say `urn:uuid:ID`, and no search by patient would find them."""
 
     def is_unlinked(resource: Resource) -> bool:
-        return any(str(dig(resource, key, "reference")).startswith("urn:") for key in ("subject", "patient"))
+        return str(dig(resource.get("subject") or resource.get("patient"), "reference")).startswith("urn:")
 
     if not any(map(is_unlinked, records)):
         return records
@@ -156,9 +157,9 @@ def _with_put_id(entry: Any) -> Any:
 
 def identified(resource: Any, where: str) -> Resource:
     """The resource, with an id. Raises `InputError` if a field that grading reads is malformed."""
-    if not isinstance(dig(resource, "resourceType"), str):
+    if not isinstance(kind := dig(resource, "resourceType"), str):
         raise InputError(f"{where}: is not a FHIR resource: it has no resourceType")
-    for field, (valid, wanted) in _GRADED_FIELDS.get(resource["resourceType"], {}).items():
+    for field, (valid, wanted) in _GRADED_FIELDS.get(kind, {}).items():
         if (value := dig(resource, *field.split("."))) is not None and not valid(value):
             raise InputError(f"{where}: {field} is {str(value)[:60]!r}, and should be {wanted}")
     # An id is made from the place in the file, since two results can be alike in every field.
