@@ -26,6 +26,7 @@ from medcta.parallel import in_thread
 from medcta.report import write_reports
 from medcta.report.records import summary_frame, task_frame
 from medcta.report.runs import open_run
+from medcta.report.tables import as_text
 from medcta.review.matching import store_sheets
 from medcta.runners.estimate import baselines_cost, preview
 from medcta.runners.plan import Plan
@@ -37,6 +38,7 @@ from medcta.runners.slurm_queue import stop_orphans
 from medcta.runners.spec import claim, config_text, remember
 from medcta.settings.scope import command_scope
 from medcta.store.run import RunFolder, ScoredRun, find_run
+from medcta.validation.planning import check_rules, needs, store_rules
 
 if TYPE_CHECKING:
     import pandas
@@ -119,6 +121,8 @@ def _prepare(options: Options) -> _Job | Run:
     """Check all that can be checked. A command that sends nothing ends here."""
     source = read_source(options.flags)
     reused, flags = _find(options, source)
+    if options.rules and options.mode == "viz":
+        raise InputError("--accept: --mode viz stores nothing. Use --mode eval, or medcta gate")
     if reused and options.mode == "viz":
         with reused.held():
             _store_ratings(reused, options)
@@ -129,8 +133,9 @@ def _prepare(options: Options) -> _Job | Run:
             reused.save_manifest()
     plan = load_plan(flags, source, reused, plays=options.mode != "eval" or bool(flags.episodes_from))
     plan = replace(plan, evaluate=options.mode != "infer", rescore=options.mode == "eval")
-    plan = replace(plan, borrows_from=options.borrows_from)
+    plan = replace(plan, borrows_from=options.borrows_from, rules=[*plan.rules, *options.rules])
     plan.check(reused)
+    check_rules(plan, reused)
     if reused and plan.infer and options.reuse == "latest" and not source.run:
         _check_related(plan, reused)
     if options.slurm is None:
@@ -150,6 +155,7 @@ def _prepare(options: Options) -> _Job | Run:
     if reused:
         claim(plan, reused)
     text = asyncio.run(preview(plan, reused))
+    text += f"\n\n{as_text(needs(plan))}".rstrip()
     if options.slurm is not None:
         text += f"\n\n{preview_jobs(plan, reused)}"
     return Run(reused.path if reused else plan.work_dir / "dry_run", False, text)
@@ -193,6 +199,7 @@ def _working_on(run: RunFolder, job: _Job, command: str) -> Iterator[None]:
         earlier_judges = run.manifest.config.get("judge")
         claim(job.plan, run)
         remember(job.plan, run)
+        store_rules(job.plan, run)
         run.manifest.commands.append(command)
         stamp = f"{time.strftime('%Y%m%d_%H%M%S')}_{len(run.manifest.commands)}"
         with logging_to_file(run.path / "logs" / f"{stamp}.log"):

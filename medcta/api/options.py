@@ -67,6 +67,8 @@ class Keywords(Settings):
     batch: bool = False
     reuse_from: Annotated[list[_Path], _Several] = Field(default_factory=list)
 
+    accept: Annotated[list[str], _Several] = Field(default_factory=list)
+
     data: _Path = None
     task: Annotated[list[str] | None, BeforeValidator(task_ids)] = None
     failed_in: _Path = None
@@ -95,6 +97,8 @@ class Options:
     borrows_from: Sequence[str]
     ratings: Sequence[Row]
     """The rows of the filled sheets, to be stored once the run is scored."""
+    rules: Sequence[str] = ()
+    """Acceptance rules, besides the config's."""
     command: str = "medcta.run in Python"
     """How the run records this call."""
     keeps_results: bool = True
@@ -133,7 +137,18 @@ def read_options(config: Any, keywords: Mapping[str, Any]) -> Options:
     if words.ratings and words.mode not in ("eval", "viz"):
         raise InputError("--ratings goes with a run that exists: medcta run RUN --mode eval --ratings FILE")
     rows = read_sheets([Path(str(path)) for path in words.ratings])
-    return Options(flags, words.mode, reuse, words.dry_run, words.debug, words.progress, jobs, lenders, rows)
+    return Options(
+        flags,
+        words.mode,
+        reuse,
+        words.dry_run,
+        words.debug,
+        words.progress,
+        jobs,
+        lenders,
+        rows,
+        words.accept,
+    )
 
 
 def _flags(config: str | Mapping[str, Any], words: Keywords, dataset_keys: dict[str, Any]) -> Flags:

@@ -95,6 +95,10 @@ class Extras(Generic[T]):
     """The paper's scores by model and metric, if these tasks with these notes are the official set."""
     title: str = ""
     """The dataset's name in an audit and in a paper's table, where one class reads several."""
+    counts_in: Callable[[T, str], bool] = lambda *_: True
+    """Whether a right answer to this task counts in this metric. A dry run sizes acceptance rules by it."""
+    classes: Sequence[str] = ()
+    """If the answers are labels, those labels in their order. The summary then has a confusion matrix."""
     averaged: Sequence[str] = ()
     """The datasets whose primary scores make the run's `Average`, by their `abbr`."""
     about: About = field(default_factory=About)

@@ -15,7 +15,7 @@ from medcta.cli.streams import forgive_write_errors, lost_output
 from medcta.errors import InputError, StoreError, Unscored
 
 # Each is a module here with `add_command(commands)`.
-COMMANDS = ("run", "listing", "runs", "data", "tools", "review", "judge_check", "compare", "export")
+COMMANDS = ("run", "listing", "runs", "data", "tools", "review", "judge_check", "compare", "gate", "export")
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

@@ -26,6 +26,7 @@ _NAMES = {
     "latex": "leaderboard.tex",
     "markdown": "leaderboard.md",
     "figure": "{figure}.pdf",
+    "slices": "slices.csv",
     "messages": "messages.jsonl",
     "ratings": "ratings.csv",
 }
@@ -35,8 +36,8 @@ _NOT_WRITTEN = re.compile(r"\.(jpe?g|gif|tiff?|bmp|webp|e?ps|emf|docx?|odt|rtf|p
 """The endings of other pictures and documents."""
 _PAPER = ("latex", "markdown", "figure")
 _FORMATS_OF = {
-    **dict.fromkeys(("model", "dataset"), ("csv", "messages", "ratings", *_PAPER)),
-    **dict.fromkeys(("primary", "rules", "against", "label"), _PAPER),
+    **dict.fromkeys(("model", "dataset"), ("csv", "slices", "messages", "ratings", *_PAPER)),
+    **dict.fromkeys(("primary", "rules", "against", "label", "slice"), _PAPER),
     "metric": ("csv", *_PAPER),
     "average": ("latex", "markdown"),
     "figure": ("figure",),
@@ -56,8 +57,8 @@ def add_command(commands: Commands) -> None:
         "--format",
         type=str.lower,
         choices=(*_NAMES, *export_formats()),
-        help="csv: per-task scores; latex, markdown: a table; messages: the exact conversations; ratings: "
-        "a sheet of answers for people to rate; "
+        help="csv: per-task scores; slices: scores by subgroup; latex, markdown: a table; "
+        "messages: the exact conversations; ratings: a sheet of answers for people to rate; "
         f"{'; '.join(f'{name}: {e.help}' for name, e in export_formats().items())}. "
         "By default, what the name given to --out suggests, or else csv",
     )
@@ -80,6 +81,7 @@ def add_command(commands: Commands) -> None:
         metavar="METRIC",
         help="with messages: only the episodes that passed, or that have full marks on METRIC",
     )
+    add("--slice", metavar="NAME", help="with a table or a figure: each group of this slice by itself")
     add("--baselines", action="store_true", help="with csv: add the scripted floors and ceilings")
     add("--sample", type=positive, metavar="N", help="with ratings: N answers at random")
     others = " or ".join(export_formats())
@@ -146,7 +148,7 @@ def _format(arguments: argparse.Namespace) -> str:
     for flag, formats in _FORMATS_OF.items():
         if getattr(arguments, flag) not in (None, False, []) and form not in formats:
             raise InputError(f"--{flag} goes with --format {' or '.join(formats)}")
-    if form in ("ratings", *export_formats()) and len(arguments.runs) > 1:
+    if form in ("ratings", "slices", *export_formats()) and len(arguments.runs) > 1:
         raise InputError(f"--format {form} takes one run")
     return form
 
@@ -154,12 +156,15 @@ def _format(arguments: argparse.Namespace) -> str:
 def _text(form: str, folders: Sequence["RunFolder"], arguments: argparse.Namespace) -> Iterable[str]:
     from medcta.report.latex import as_latex
     from medcta.report.markdown import as_markdown_table
+    from medcta.report.records import slice_rows
     from medcta.report.tables import as_csv
     from medcta.review.sheet import sheet_text
 
     runs = [folder.load() for folder in folders]
     if form == "messages":
         return _messages(folders, runs, arguments)
+    if form == "slices":
+        return [as_csv(slice_rows(_narrowed(runs, arguments)[0]))]
     if form in ("latex", "markdown"):
         return [(as_latex if form == "latex" else as_markdown_table)(_paper_table(runs, arguments))]
     if form == "ratings":
@@ -187,6 +192,7 @@ def _figure(folders: Sequence["RunFolder"], arguments: argparse.Namespace, out: 
 
 def _paper_table(runs: Sequence["ScoredRun"], arguments: argparse.Namespace) -> "PaperTable":
     from medcta.report.paper import PaperTable
+    from medcta.report.subgroups import as_datasets
     from medcta.settings import naming
 
     renamed = {}
@@ -199,6 +205,9 @@ def _paper_table(runs: Sequence["ScoredRun"], arguments: argparse.Namespace) -> 
     if arguments.average:
         choices = dataclasses.replace(choices, primary=True, average=True)
     with naming("export"):
+        if arguments.slice:
+            runs = as_datasets(runs, arguments.slice, choices)
+            choices = dataclasses.replace(choices, datasets=())
         return PaperTable(runs, choices, renamed)
 
 

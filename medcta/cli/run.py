@@ -71,7 +71,11 @@ def add_command(commands: Commands) -> None:
     )
     add("--base-url", **several, metavar="URL", help="once, or once for each model")
     add("--serve", **several, metavar="COMMAND", help="start the model's server, with {port} filled in")
-    add("--model-outputs", metavar="PATH", help="score replies that other software made, in place of models")
+    add(
+        "--model-outputs",
+        metavar="PATH",
+        help="score replies that exist already, such as a table of id and output",
+    )
     add(
         "--agent",
         metavar="NAME",
@@ -101,6 +105,13 @@ def add_command(commands: Commands) -> None:
         "--batch", action="store_true", help="use OpenAI's or Anthropic's batch API: half the price, but slow"
     )
     add("--reuse-from", **several, metavar="RUN", help="take that run's replies to identical requests")
+
+    add(
+        "--accept",
+        **several,
+        metavar="RULE",
+        help="an acceptance rule for `medcta gate`, such as 'Accuracy >= 80'",
+    )
 
     add = parser.add_argument_group("tasks").add_argument
     add("--data", metavar="PATH", help="the dataset's folder or file, or 'sample' for the synthetic one")

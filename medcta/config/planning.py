@@ -17,7 +17,7 @@ from medcta.config.load import Source, load_config, read_source
 from medcta.config.schema import RunConfig
 from medcta.config.twins import meaningful, with_twins
 from medcta.errors import InputError
-from medcta.files import anchored, digest, read_bytes
+from medcta.files import anchored, digest, read_bytes, shipped
 from medcta.llms.absent import AgentsOwn
 from medcta.llms.scripted import Recorded
 from medcta.llms.spec import ModelSpec
@@ -77,7 +77,7 @@ def load_plan(
     if run and plays and replace(flags.selection, limit=None):
         _check_even(run, named, repeats)
     if flags.episodes_from:
-        pairs = _recorded_pairs(anchored(flags.episodes_from), [d for d in named if not d.perturbation])
+        pairs = _recorded_pairs(_outputs(flags.episodes_from), [d for d in named if not d.perturbation])
     else:
         wanted = None if config.only_pairs is None else set(config.only_pairs)
         pairs = [Pair(model, dataset, repeats) for model in config.models for dataset in named]
@@ -99,6 +99,7 @@ def load_plan(
         dataset_limits=config.episodes_at_once.task,
         slurm=config.slurm,
         kept=kept,
+        rules=config.accept,
         settings={"work_dir": config.work_dir, "slurm": as_entry(config.slurm, [], type(config.slurm))},
     )
 
@@ -239,6 +240,10 @@ def _with_held(
         if name in by_name
     }
     return list((held | {names: pair for names, pair in named.items() if plays or names in held}).values())
+
+
+def _outputs(given: str) -> Path:
+    return shipped("data") / "study" / "outputs.csv" if given == "sample" else anchored(given)
 
 
 def _recorded_pairs(source: Path, datasets: Sequence[Dataset]) -> list[Pair]:

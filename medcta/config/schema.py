@@ -71,6 +71,8 @@ class RunConfig(Settings):
     """Whether the judge scores them too, which costs requests."""
     perturb: Annotated[list[str], BeforeValidator(_perturbations)] = Field(default_factory=list)
     """Each adds a dataset `<abbr>+<name>` beside each clean one."""
+    accept: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
+    """Acceptance rules, such as "Sensitivity >= 90 by sex"."""
     work_dir: str = "outputs/default"
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     only_tasks: dict[str, list[str]] = Field(default_factory=dict)

@@ -1,16 +1,18 @@
 """One model's score on one metric, with its interval and its warning marks."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import NamedTuple
 
-from medcta.report import stats
+from medcta.report import reviewed, stats
 from medcta.store.results import BriefEpisode, BriefScore, Result, weighted
 from medcta.store.usage import Usage, doubts
 from medcta.types import Metric, Score
 
 NO_JUDGE, UNSCORED, NOT_APPLICABLE, NOT_RUN = "no judge", "unscored", "n/a", "not run"
+NOT_RATED, NO_SAMPLE = "not rated", "no random sample"
 SPLIT = 0.5
 """A jury counts as split when two of its scores, from 0 to 1, are this far apart."""
 _ROUNDING = 1e-9
@@ -73,32 +75,18 @@ def has_full_marks(metric: Metric, score: BriefScore | Score) -> bool:
     return (score.value if metric.better == "lower" else score.total - score.value) <= _ROUNDING
 
 
-def summed(parts: Iterable[tuple[str, stats.ScorePart]]) -> dict[str, stats.ScorePart]:
-    """The parts that have the same name, added up."""
-    sums: dict[str, stats.ScorePart] = {}
-    for name, (value, total) in parts:
-        before = sums.get(name, stats.ABSENT)
-        sums[name] = before[0] + value, before[1] + total
-    return sums
-
-
 def by_task(episodes: Sequence[BriefEpisode], metric: str) -> dict[str, stats.ScorePart]:
     """What each task adds to a metric. Its repeats stay together, since they are not independent."""
-    return summed((e.task, (w * score.value, w * score.total)) for e, score, w in weighted(episodes, metric))
-
-
-def by_cluster(parts: dict[str, stats.ScorePart], clusters: Mapping[str, str]) -> dict[str, stats.ScorePart]:
-    """Tasks' parts with those of one cluster added up, since they are not independent either."""
-    if not clusters:
-        return parts
-    return summed((f"\0{clusters[task]}" if task in clusters else task, part) for task, part in parts.items())
+    return stats.summed(
+        (e.task, (w * score.value, w * score.total)) for e, score, w in weighted(episodes, metric)
+    )
 
 
 def difference(
     first: dict[str, stats.ScorePart], second: dict[str, stats.ScorePart], clusters: Mapping[str, str]
 ) -> tuple[stats.Estimate, float]:
     """`stats.difference` of two sides that hold the same tasks in the same order."""
-    ours, theirs = (list(by_cluster(side, clusters).values()) for side in (first, second))
+    ours, theirs = (list(stats.by_cluster(side, clusters).values()) for side in (first, second))
     return stats.difference(ours, theirs)
 
 
@@ -131,6 +119,18 @@ def has_unscored(result: Result, metric: str) -> bool:
     return any(not e.scores[metric].scored for e in result.episodes if metric in e.scores)
 
 
+def is_partial(result: Result, metric: Metric) -> bool:
+    """Whether a metric lacks some episodes. A rater can stand in for a judge, but not for the model."""
+    if metric.kind == "reviewed":
+        return any(episode.view is None for episode in result.episodes)
+    return any(has_unscored(result, name) for name in metric.of or [metric.name])
+
+
+def review(result: Result, metric: Metric) -> reviewed.Reviewed | None:
+    parts = result.rated.get(metric.name, {})
+    return reviewed.estimate({task: [part] for task, part in parts.items()}, result.clusters)
+
+
 def doubts_of(result: Result) -> list[str]:
     return doubts(result.usage.get("model", Usage()))
 
@@ -142,6 +142,13 @@ def value_of(result: Result, metric: Metric) -> float | None:
 def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
     if metric.kind == "mean":
         return mean([(result, name) for name in metric.of], floor)
+    if metric.kind == "reviewed":
+        if not (found := review(result, metric)):
+            return Cell(NO_SAMPLE if result.rated.get(metric.name) else NOT_RATED)
+        score, low, high = map(metric.clip, found.estimate)
+        return Cell(
+            f"{score:z.2f}", score, low, high, len(result.rated[metric.name]), is_partial(result, metric)
+        )
     if metric.name not in result.metrics:
         return Cell(NO_JUDGE)
     value, partial = result.metrics[metric.name], has_unscored(result, metric.name)
@@ -152,7 +159,7 @@ def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
         episodes = sum(bool(e.scores[metric.name].total) for e in result.episodes if metric.name in e.scores)
         text = f"{value:z.2f}".removesuffix(".00")
         return Cell(text, value, tasks=len(parts), partial=partial, episodes=episodes)
-    _, low, high = map(metric.clip, stats.share(by_cluster(parts, result.clusters).values()))
+    _, low, high = map(metric.clip, stats.share(stats.by_cluster(parts, result.clusters).values()))
     at_floor = floor is not None and direction(metric) * (value - floor) <= _ROUNDING
     return Cell(
         f"{value:z.2f}", value, low, high, len(parts), partial, at_floor, doubted=bool(doubts_of(result))
@@ -165,11 +172,7 @@ def mean(shares: Sequence[tuple[Result, str]], floor: float | None = None) -> Ce
         return Cell(NO_JUDGE)
     partial = any(has_unscored(*share) for share in shares)
     found = [(result, by_task(result.episodes, name)) for result, name in shares]
-    counted = [
-        {(result.dataset, name): part for name, part in by_cluster(parts, result.clusters).items()}
-        for result, parts in found
-        if parts
-    ]
+    counted = [_by_dataset(result.dataset, parts, result.clusters) for result, parts in found if parts]
     if not counted or (partial and len(counted) < len(shares)):
         return Cell(UNSCORED if partial else NOT_APPLICABLE)
     # A share that was held within 0 to 100 counts as it is shown.
@@ -179,6 +182,55 @@ def mean(shares: Sequence[tuple[Result, str]], floor: float | None = None) -> Ce
     at_floor, doubted = floor is not None and value - floor <= _ROUNDING, any(doubts_of(r) for r, _ in found)
     tasks = len({(result.dataset, task) for result, parts in found for task in parts})
     return Cell(f"{value:z.2f}", value, low, high, tasks, partial, at_floor, 0, doubted)
+
+
+def _by_dataset(
+    dataset: str, parts: dict[str, stats.ScorePart], clusters: Mapping[str, str]
+) -> dict[tuple[str, str], stats.ScorePart]:
+    return {(dataset, name): part for name, part in stats.by_cluster(parts, clusters).items()}
+
+
+class Gap(NamedTuple):
+    """Two results' scores on the tasks that count for both, and the first minus the second."""
+
+    scores: tuple[float, float]
+    difference: stats.Estimate
+    p: float
+    tasks: int
+
+
+def gap(metric: Metric, first: Result, second: Result, among: Container[str]) -> Gap | None:
+    """None if no task `among` these counts for both."""
+    if metric.kind == "reviewed":
+        a, b = (result.rated.get(metric.name, {}) for result in (first, second))
+        both = {task: [a[task], b[task]] for task in a if task in b and task in among}
+        views = (both, *({task: [sides[n]] for task, sides in both.items()} for n in (0, 1)))
+        found, one, other = (reviewed.estimate(tasks, first.clusters) for tasks in views)
+        if not (found and one and other):
+            return None
+        scores = one.estimate.value, other.estimate.value
+        return Gap(scores, found.estimate, reviewed.p_value(found.estimate), len(both))
+    if metric.kind == "mean":
+        scored = (
+            {e.task for e in r.episodes if all(n in e.scores and e.scores[n].scored for n in metric.of)}
+            for r in (first, second)
+        )
+        common = {task for task in set.intersection(*scored) if task in among}
+        played = ([e for e in result.episodes if e.task in common] for result in (first, second))
+        x, y = (
+            [_by_dataset("", parts, first.clusters) for n in metric.of if (parts := by_task(own, n))]
+            for own in played
+        )
+        return (
+            Gap((stats.mean(x).value, stats.mean(y).value), *stats.mean_difference(x, y), len(common))
+            if x and y
+            else None
+        )
+    ours, theirs = paired((first, metric.name), (second, metric.name), among)
+    if not ours:
+        return None
+    scores = stats.percent(ours.values()), stats.percent(theirs.values())
+    return Gap(scores, *difference(ours, theirs, first.clusters), len(ours))
 
 
 def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:

@@ -20,6 +20,8 @@ CSV_HEADER = (
     *("dataset", "metric", "a", "b", "score_a", "score_b", "difference", "low", "high"),
     *("tasks", "p", "p_holm", "verdict", "cautions", "labels"),
 )
+TESTED = ("share", "mean", "reviewed")
+"""The kinds of metric whose differences can be tested."""
 _MANY = 10
 """From this many comparisons on, the output says how to make fewer."""
 _KEYS = "answer key"
@@ -88,7 +90,7 @@ def compare(runs: Sequence[ScoredRun], choices: Choices) -> tuple[list[Compariso
     """The comparisons, with Holm's correction over all of them, and what could not be compared."""
     with naming("compare"):
         infos = [info for run in runs for info in run.datasets.values()]
-        shares = dict.fromkeys(m.name for info in infos for m in info.metrics if m.kind == "share")
+        shares = dict.fromkeys(m.name for info in infos for m in info.metrics if m.kind in TESTED)
         refuse_unknown(choices.metrics, shares, "per-task metric")
         table, both, skipped = _chosen_pairs(runs, choices)
     found: list[Comparison] = []
@@ -97,11 +99,12 @@ def compare(runs: Sequence[ScoredRun], choices: Choices) -> tuple[list[Compariso
         if not shared.common:
             skipped.append(f"{dataset} ({no_common_task(a.info, b.info)})")
         for metric in table.metrics(a.info, compared=(a, b)) if shared.common else ():
-            if metric.kind == "share" and (comparison := compare_pair(metric, a, b, shared)):
+            if metric.kind in TESTED and (comparison := compare_pair(metric, a, b, shared)):
                 found.append(comparison)
-            elif metric.kind == "share":
+            elif metric.kind in TESTED:
                 unjudged = metric.judged and not (a.result.judges and b.result.judges)
                 why = "not judged on both sides" if unjudged else "no task scored on both sides"
+                why = "no random sample rated on both sides" if metric.kind == "reviewed" else why
                 skipped.append(f"{dataset} {metric.name} ({why})")
     skipped = list(dict.fromkeys(skipped))
     if not found:
@@ -167,15 +170,13 @@ def _chosen_pairs(
 
 
 def compare_pair(metric: Metric, a: Row, b: Row, shared: Overlap) -> Comparison | None:
-    ours, theirs = cells.paired((a.result, metric.name), (b.result, metric.name), shared.common)
-    if not ours:
+    if not (gap := cells.gap(metric, a.result, b.result, shared.common)):
         return None
-    difference, p = cells.difference(ours, theirs, a.result.clusters)
-    scores = stats.percent(ours.values()), stats.percent(theirs.values())
-    return Comparison(metric, a, b, scores, difference, len(ours), p, dict(_cautions(metric, a, b, shared)))
+    said = dict(cautions(metric, a, b, shared))
+    return Comparison(metric, a, b, gap.scores, gap.difference, gap.tasks, gap.p, said)
 
 
-def _cautions(metric: Metric, a: Row, b: Row, shared: Overlap) -> Iterator[tuple[str, str]]:
+def cautions(metric: Metric, a: Row, b: Row, shared: Overlap) -> Iterator[tuple[str, str]]:
     """What else differs between the two sides, and could explain their difference."""
     x, y, of, two_runs = a.result, b.result, f" of {_datasets(a, b)}", a.run is not b.run
 
@@ -200,7 +201,8 @@ def _cautions(metric: Metric, a: Row, b: Row, shared: Overlap) -> Iterator[tuple
     if settings := differing(*(dataset_settings(row.run, row.info.name) for row in (a, b))):
         yield f"different prompts or settings{of}: {_some(settings)}", "prompts or settings"
     ours, theirs = (row.run.manifest.identities.get(f"model {row.result.model}") for row in (a, b))
-    if x.model == y.model and not (a.added or b.added) and (settings := differing(ours, theirs)):
+    settings = [key for key in differing(ours, theirs) if key != "provider.digest"]  # of recorded replies
+    if x.model == y.model and not (a.added or b.added) and settings:
         yield f"different settings of {x.model}: {_some(settings)}", f"settings of {x.model}"
     if len(set(releases := [row.run.manifest.package_version for row in (a, b)])) > 1:
         yield differ("releases of medcta", releases)
@@ -210,7 +212,7 @@ def _cautions(metric: Metric, a: Row, b: Row, shared: Overlap) -> Iterator[tuple
     if changed := shared.other_keys:
         which = f"{len(changed)} of the {len(shared.common)} tasks{of} ({_some(changed)})"
         yield f"different answer keys in {which}; each side is scored by its own", "answer keys"
-    if any(cells.has_unscored(result, metric.name) for result in (x, y)):
+    if any(cells.is_partial(result, metric) for result in (x, y)):
         yield "some tasks are unscored", ""
 
 
@@ -238,7 +240,7 @@ def as_rows(found: Sequence[Comparison]) -> Iterator[Sequence[object]]:
 
 
 def as_tables(found: Sequence[Comparison], skipped: Sequence[str]) -> Iterator[Table]:
-    cautions = {text: n for n, text in enumerate(dict.fromkeys(t for c in found for t in c.cautions), 1)}
+    numbers = {text: n for n, text in enumerate(dict.fromkeys(t for c in found for t in c.cautions), 1)}
     by_pair: dict[tuple[str, ...], list[list[str]]] = {}
     for c in found:
         value, low, high = c.difference
@@ -248,7 +250,7 @@ def as_tables(found: Sequence[Comparison], skipped: Sequence[str]) -> Iterator[T
             str(c.tasks),
             "<0.001" if c.p_holm < 0.001 else f"{c.p_holm:.3f}",
         ]
-        row += [c.verdict + "".join(f" ({cautions[text]})" for text in c.cautions)]
+        row += [c.verdict + "".join(f" ({numbers[text]})" for text in c.cautions)]
         by_pair.setdefault(c.titles, []).append(row)
     header = ["dataset", "metric", "A", "B", "A - B", "95% interval", "tasks", "Holm's p", "verdict"]
     for (a, b), rows in by_pair.items():
@@ -265,4 +267,4 @@ def as_tables(found: Sequence[Comparison], skipped: Sequence[str]) -> Iterator[T
         method += "--primary tests one metric for each dataset, and " * several
         method += "--against tests each model against one other."
     notes = [method, *shared.values(), *([f"Not compared: {'; '.join(skipped)}."] if skipped else [])]
-    yield Table("", notes=[*notes, *(f"Caution ({n}): {text}." for text, n in cautions.items())])
+    yield Table("", notes=[*notes, *(f"Caution ({n}): {text}." for text, n in numbers.items())])

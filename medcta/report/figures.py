@@ -88,7 +88,7 @@ def _scores(table: PaperTable, panels: Sequence[Column]) -> tuple[Figure, list[s
             axes.axvline(panel.floor.value, color=_GREY, lw=0.6)
         if panel.ceiling:
             axes.axvline(panel.ceiling.value, color=_GREEN, lw=1, ls="--", label="ceiling: the reference")
-        if panel.kind in ("share", "mean"):
+        if panel.kind in ("share", "mean", "reviewed"):
             axes.set_xlim(-4, max(104, axes.get_xlim()[1] if axes.dataLim.x1 > 100 else 0))
             axes.set_xticks([0, 25, 50, 75, 100])
         else:

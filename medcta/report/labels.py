@@ -145,4 +145,9 @@ def harms(table: ScoreTable, infos: Iterable[DatasetInfo]) -> list[str]:
 
 def warnings(table: ScoreTable) -> list[str]:
     """The warnings that are not about harm."""
-    return [*doubts(table, table.datasets), *usage.troubles(table.runs[0])]
+    lapsed = f"{table.runs[0].lapsed} rated answers have changed or are gone, so their ratings do not count."
+    return [
+        *doubts(table, table.datasets),
+        *usage.troubles(table.runs[0]),
+        *[lapsed] * bool(table.runs[0].lapsed),
+    ]

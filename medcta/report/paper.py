@@ -8,7 +8,7 @@ from medcta.catalogue import entries
 from medcta.report import average, compare, labels, stats
 from medcta.report.scores import Choices, Column, ScoreTable
 from medcta.settings import refuse_unknown
-from medcta.store.results import DatasetInfo, Result, aggregate
+from medcta.store.results import DatasetInfo, Result, narrowed
 from medcta.store.run import ScoredRun
 
 PARTIAL, AT_FLOOR, WORSE, BETTER = "*†‡§"
@@ -75,7 +75,7 @@ class PaperTable(ScoreTable):
         yield from ((mark, meaning) for mark, meaning in meanings.items() if mark in used)
         if used & {WORSE, BETTER}:
             method = f"at the {stats.ALPHA:.0%} level with Holm's correction within each column"
-            means = dict.fromkeys(self.column_title(c) for c in columns if c.kind == "mean")
+            means = dict.fromkeys(self.column_title(c) for c in columns if c not in self.shown)
             yield "", f"Tests are paired by task, {method}." + "".join(f" {m} is not tested." for m in means)
         yield from (("", c.metric.description) for c in columns if c not in self.shown)
         yield from (("", note) for note in self.notes([c for c in columns if c in self.shown]))
@@ -163,7 +163,7 @@ class PaperTable(ScoreTable):
         return [*labels.attributed(own, by_run), *labels.pooled(rows)]
 
     def _tests(self, column: Column) -> list[compare.Comparison]:
-        rows = self.on(column.info.name) if column.kind == "share" else {}
+        rows = self.on(column.info.name) if column.kind in compare.TESTED else {}
         both = [(rows[a], rows[b]) for a, b in compare.model_pairs(self) if a in rows and b in rows]
         tests = (compare.compare_pair(column.metric, a, b, compare.overlap(a.info, b.info)) for a, b in both)
         return compare.with_holm([test for test in tests if test])
@@ -188,21 +188,16 @@ def _only(run: ScoredRun, dataset: str, ids: Collection[str]) -> ScoredRun:
     """The run as if it had played only these tasks of a dataset."""
     info = run.datasets[dataset]
 
-    def narrowed(result: Result) -> Result:
-        if result.dataset != dataset:
-            return result
-        episodes = tuple(episode for episode in result.episodes if episode.task in ids)
-        totals = {
-            m.name: aggregate(m, episodes) for m in info.metrics if result.metrics.get(m.name) is not None
-        }
-        return result.model_copy(update={"episodes": episodes, "metrics": result.metrics | totals})
+    def only(result: Result) -> Result:
+        is_other = result.dataset != dataset
+        return result if is_other else narrowed(result, info, [e for e in result.episodes if e.task in ids])
 
     tasks = tuple(task for task in info.tasks if task.id in ids)
     return dataclasses.replace(
         run,
         datasets=run.datasets | {dataset: info.model_copy(update={"tasks": tasks})},
-        results=list(map(narrowed, run.results)),
-        baselines=list(map(narrowed, run.baselines)),
+        results=list(map(only, run.results)),
+        baselines=list(map(only, run.baselines)),
     )
 
 

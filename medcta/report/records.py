@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from medcta.files import digest
-from medcta.report import average, labels
+from medcta.report import average, labels, subgroups
+from medcta.report.cells import Cell
 from medcta.report.pairing import dataset_settings
 from medcta.report.runs import open_run
 from medcta.report.scores import Column, Row, ScoreTable
@@ -36,9 +37,13 @@ def load_run(path: str | os.PathLike[str], *, baselines: bool = False) -> "panda
     return task_frame(open_run(path).load(), baselines=baselines)
 
 
-def load_summary(path: str | os.PathLike[str]) -> "pandas.DataFrame":
-    """A row for each model, dataset and metric, with its 95% interval and the model's settings."""
-    return summary_frame(open_run(path).load())
+def load_summary(path: str | os.PathLike[str], *, slices: bool = False) -> "pandas.DataFrame":
+    """A row for each model, dataset and metric, with its 95% interval and the model's settings.
+
+    With `slices`, a row for each group of each slice instead, with the test of whether the groups differ.
+    """
+    run = open_run(path).load()
+    return _frame(slice_rows(run), "score", "low", "high", "p") if slices else summary_frame(run)
 
 
 def task_frame(run: ScoredRun, *, baselines: bool = False) -> "pandas.DataFrame":
@@ -92,10 +97,9 @@ def summary_rows(run: ScoredRun) -> Iterator[tuple[Any, ...]]:
 
     def as_row(row: Row, column: Column, said: str) -> tuple[Any, ...]:
         cell, who = column.cells[row.name], (row.name, row.result.role, column.info.name, column.metric.name)
-        status = cell.text if cell.value is None else "partial" if cell.partial else "complete"
         bounds = (bound.value if bound else None for bound in (column.floor, column.ceiling))
         how = map(settings[row.name, row.info.name].get, keys)
-        return (*who, cell.value, cell.low, cell.high, cell.tasks, status, *bounds, said, *how)
+        return (*who, cell.value, cell.low, cell.high, cell.tasks, _status(cell), *bounds, said, *how)
 
     for info in table.datasets.values():
         columns = [table.column(info, metric) for metric in info.metrics]
@@ -104,6 +108,39 @@ def summary_rows(run: ScoredRun) -> Iterator[tuple[Any, ...]]:
     for mean in average.declared(table):
         rows = {r.name: r for r in table.rows.values() if r.info.name in mean.info.averaged and not r.added}
         yield from (as_row(row, mean, average.label(table, mean)) for row in rows.values())
+
+
+def slice_rows(run: ScoredRun) -> Iterator[tuple[Any, ...]]:
+    """The header, and then the rows."""
+    yield (
+        *_SUMMARY_COLUMNS[:4],
+        "slice",
+        "group",
+        *_SUMMARY_COLUMNS[4:9],
+        "too_small",
+        "test",
+        "p",
+        "labels",
+    )
+    for row in (Row(run, result) for result in run.results):
+        who, said = (row.name, row.result.role, row.info.name), "; ".join(labels.of_row(row))
+        for found in subgroups.of_row(row, row.info.metrics):
+            for group, cell in found.cells.items():
+                score = cell.value, cell.low, cell.high, cell.tasks, _status(cell), found.is_small(group)
+                yield (
+                    *who,
+                    found.metric.name,
+                    found.slice,
+                    group,
+                    *score,
+                    found.test,
+                    found.p,
+                    said,
+                )
+
+
+def _status(cell: Cell) -> str:
+    return cell.text if cell.value is None else "partial" if cell.partial else "complete"
 
 
 def deciding(info: DatasetInfo, result: Result) -> list[Metric]:

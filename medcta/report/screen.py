@@ -19,7 +19,7 @@ def screen(table: ScoreTable, places: Sequence[str], height: int = HEIGHT) -> st
     """At most `height` lines of WIDTH columns for four models. `places` say where the files are.
 
     The datasets share the lines that the labels and warnings leave, and each shows at least its primary
-    metric. The perturbations follow, and then the usage, repeats and juries, if there is room for them.
+    metric. The perturbations follow, and then, if there is room, the ratings, usage, repeats and juries.
     """
     said, twins = _labels(table), table.perturbations(most=1)
     ending = "\n\n".join(filter(None, [_warnings(table), "\n".join(places)]))
@@ -37,7 +37,8 @@ def screen(table: ScoreTable, places: Sequence[str], height: int = HEIGHT) -> st
     extras = [
         found for part in (sections.repeats, sections.juries) for i in infos for found in part(table, i)
     ]
-    for extra in [*usage.usage_tables(table.runs[0]), *extras]:
+    reviews = [found for info in infos for found in sections.reviews(table, info)]
+    for extra in [*reviews, *usage.usage_tables(table.runs[0]), *extras]:
         if _height(longer := f"{text}\n\n{as_text([extra])}") <= room:
             text = longer
     return "\n\n".join(filter(None, [text, ending]))

@@ -1,12 +1,13 @@
 """The tables that the summary and the screen are made of."""
 
+import itertools
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from medcta.report import cells, pairing
+from medcta.report import cells, pairing, subgroups
 from medcta.report.cells import Cell
-from medcta.report.scores import Column, ScoreTable
+from medcta.report.scores import Column, Row, ScoreTable
 from medcta.report.tables import Table, fits
 from medcta.store.results import DatasetInfo
 from medcta.types import Metric
@@ -14,6 +15,9 @@ from medcta.types import Metric
 DROPS = "Perturbations: a drop is the clean score minus the perturbed one, paired by task"
 _INTERVALS = ", with [95% intervals]"
 _NAME_WIDTH = 16
+_MAX_GROUPS = 100
+_WIDTHS = (30, 20, 15, 10, 5)
+"""The widths of an interval, in points, for which the number of ratings is given."""
 
 
 def scores(table: ScoreTable, info: DatasetInfo) -> Table:
@@ -96,6 +100,87 @@ def juries(table: ScoreTable, info: DatasetInfo) -> Iterator[Table]:
         header = ["model", "metric", *judges, "mean gap", "split"]
         note = f"The gap is between the highest and lowest vote; split is a gap of {cells.SPLIT:.0%} or more."
         yield Table(f"{info.name}: the jury's disagreement", header, rows, [note], keys=2)
+
+
+def reviews(table: ScoreTable, info: DatasetInfo) -> Iterator[Table]:
+    notes = [
+        f"{table.title(model)}, {metric.name}: {said}"
+        for model, row in table.on(info.name).items()
+        for metric in info.metrics
+        if metric.kind == "reviewed" and (said := review_note(row, metric))
+    ]
+    if notes:
+        yield Table(f"{info.name}: ratings", notes=notes)
+
+
+def review_note(row: Row, metric: Metric) -> str:
+    """What a reviewed score rests on, and how many more ratings would narrow its interval."""
+    if not (tasks := len(row.result.rated.get(metric.name, ()))):
+        return ""
+    if not (found := cells.review(row.result, metric)):
+        return "no rated task was drawn at random. For an estimate, rate some with medcta review --sample N."
+    width, said = found.estimate.high - found.estimate.low, []
+    if found.left:
+        others = tasks - found.drawn - found.left
+        said.append(
+            f"{found.drawn} of {tasks} tasks are rated at random"
+            + f", and {others} are settled otherwise" * bool(others)
+        )
+    else:
+        said.append(f"all {tasks} tasks are rated, or have no answer")
+    if found.undecided:
+        said.append(f"{found.undecided} are skipped or disputed, which widens the interval")
+    needed = [f"{n} for {goal}" for goal in _WIDTHS if (n := found.ratings_for(goal))][:3]
+    said.append(f"The interval is {width:.1f} points wide")
+    if needed:
+        said.append(
+            f"More tasks to rate for a narrower one, by its width in points: about {', '.join(needed)}"
+        )
+    if found.left:
+        said.append(f"Rating all {found.left} others would give about {found.narrowest:.1f}")
+    return ". ".join(said) + "."
+
+
+def confusions(table: ScoreTable, info: DatasetInfo) -> Iterator[Table]:
+    for model, row in table.on(info.name).items() if info.classes else ():
+        counts = Counter(pair for e in row.result.episodes if e.view for pair in e.view.confusion)
+        said = list(dict.fromkeys([*info.classes, *(answer for _, answer in counts)]))
+        rows = [[key, *(str(counts[key, answer]) for answer in said)] for key in info.classes]
+        title = f"{info.name}: confusion of {table.title(model)}, with keys down and answers across"
+        yield Table(title, ["key", *said], rows)
+
+
+def by_slice(table: ScoreTable, info: DatasetInfo) -> dict[str, list[subgroups.Subgroups]]:
+    """Each model's subgroups on the leaderboard's metrics. A slice with very many groups is left out."""
+    names = [n for n in subgroups.slice_names(info) if 1 < len(subgroups.members(info, n)) <= _MAX_GROUPS]
+    metrics = dict.fromkeys([*table.headline(info), *(metric for metric in info.metrics if metric.harm)])
+    return {model: subgroups.of_row(row, metrics, names) for model, row in table.on(info.name).items()}
+
+
+def group_text(found: subgroups.Subgroups, group: str) -> str:
+    cell = found.cells[group]
+    size = f" n={cell.tasks}" * bool(cell.tasks) + " too small" * found.is_small(group)
+    return f"{cell.text}{cell.marks} {cell.interval()}".strip() + size
+
+
+def test_text(found: subgroups.Subgroups) -> str:
+    return found.verdict + ("" if found.p is None else f" (p={found.p:.2g})")
+
+
+def slices(
+    table: ScoreTable, info: DatasetInfo, found: Mapping[str, Sequence[subgroups.Subgroups]]
+) -> Iterator[Table]:
+    note = (
+        f"n counts the tasks that a score rests on. A group with fewer than {subgroups.SMALL} is left out of "
+        "the test. Each test stands alone, so about 1 in 20 finds a difference by chance."
+    )
+    for model, every in found.items():
+        for name, each in itertools.groupby(every, key=lambda one: one.slice):
+            columns = list(each)
+            rows = [[group, *(group_text(c, group) for c in columns)] for group in columns[0].cells]
+            title = f"{info.name}: {table.title(model)} by {name}{_INTERVALS}"
+            header, last = [name, *(c.metric.name for c in columns)], ["test", *map(test_text, columns)]
+            yield Table(title, header, [*rows, last], [note] * (name == every[-1].slice))
 
 
 def by_metric(table: ScoreTable, title: str, columns: Sequence[Column], *, narrow: bool = False) -> Table:

@@ -5,7 +5,7 @@ Nothing here is random, so equal scores always give equal intervals.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ ScorePart = tuple[float, float]
 ABSENT: ScorePart = (0, 0)
 """In a difference, the side of a task that lacks its verdict."""
 
+Shares = Sequence[Mapping[tuple[str, str], ScorePart]]
+"""Several percentages, each by dataset and task."""
+
 
 class Estimate(NamedTuple):
     """In percent, or percentage points."""
@@ -33,6 +36,22 @@ def percent(parts: Collection[ScorePart]) -> float:
     return 100 * sum(value for value, _ in parts) / sum(total for _, total in parts)
 
 
+def summed(parts: Iterable[tuple[str, ScorePart]]) -> dict[str, ScorePart]:
+    """The parts that have the same name, added up."""
+    sums: dict[str, ScorePart] = {}
+    for name, (value, total) in parts:
+        before = sums.get(name, ABSENT)
+        sums[name] = before[0] + value, before[1] + total
+    return sums
+
+
+def by_cluster(parts: dict[str, ScorePart], clusters: Mapping[str, str]) -> dict[str, ScorePart]:
+    """Tasks' parts with those of one cluster added up, since they are not independent either."""
+    if not clusters:
+        return parts
+    return summed((f"\0{clusters[task]}" if task in clusters else task, part) for task, part in parts.items())
+
+
 def share(parts: Collection[ScorePart]) -> Estimate:
     """A percentage with its Wilson interval, whose sample size is chosen to match the jackknife's variance.
 
@@ -43,11 +62,25 @@ def share(parts: Collection[ScorePart]) -> Estimate:
     )
 
 
-def mean(shares: Sequence[Mapping[tuple[str, str], ScorePart]]) -> Estimate:
-    """The plain mean of several percentages, each by dataset and task, with an interval as `share` gives.
+def mean(shares: Shares) -> Estimate:
+    """The plain mean of several percentages, with an interval as `share` gives."""
+    value, shifts, tasks = _mean(shares)
+    every = [part for parts in shares for part in parts.values()]
+    return _wilson(value, sum(shift**2 for shift in shifts.values()), tasks, *_bounds(every))
 
-    A task that counts in several of them is left out of all at once.
-    """
+
+def mean_difference(first: Shares, second: Shares) -> tuple[Estimate, float]:
+    """One such mean minus another on the same tasks, and its two-sided p-value."""
+    (ours, our_shifts, few), (theirs, their_shifts, other_few) = _mean(first), _mean(second)
+    gaps = [our_shifts.get(task, 0) - their_shifts.get(task, 0) for task in our_shifts | their_shifts]
+    # As in `difference`, imagined disagreements keep equal columns from looking certain.
+    value, error = ours - theirs, math.sqrt(sum(gap**2 for gap in gaps) + Z**2 / min(few, other_few) ** 2)
+    ends = (100 * min(max(value + side * Z * error, -1), 1) for side in (-1, 1))
+    return Estimate(100 * value, *ends), math.erfc(abs(value) / error / math.sqrt(2))
+
+
+def _mean(shares: Shares) -> tuple[float, dict[tuple[str, str], float], float]:
+    """The mean, how far it moves when each task is left out of all shares at once, and the effective size."""
     shifts: dict[tuple[str, str], float] = defaultdict(float)
     for parts in shares:
         left_out = _left_out(parts.values())
@@ -55,9 +88,7 @@ def mean(shares: Sequence[Mapping[tuple[str, str], ScorePart]]) -> Estimate:
         for task, value in zip(parts, left_out, strict=True):
             shifts[task] += scale * (value - centre)
     tasks = min(len(shares) ** 2 / sum(1 / _effective_tasks(parts.values()) for parts in shares), len(shifts))
-    value = fmean(percent(parts.values()) for parts in shares) / 100
-    every = [part for parts in shares for part in parts.values()]
-    return _wilson(value, sum(shift**2 for shift in shifts.values()), tasks, *_bounds(every))
+    return fmean(percent(parts.values()) for parts in shares) / 100, shifts, tasks
 
 
 def _wilson(value: float, variance: float, tasks: float, bottom: float, top: float) -> Estimate:
@@ -105,6 +136,56 @@ def difference(first: Sequence[ScorePart], second: Sequence[ScorePart]) -> tuple
         return span * outside
 
     return Estimate(100 * value, 100 * min(limit(-1), value), 100 * max(limit(1), value)), p_value
+
+
+def groups_differ(groups: Sequence[Mapping[str, ScorePart]]) -> tuple[float, str]:
+    """The p-value of all groups having one score, and the name of the test. Each group is by task.
+
+    For right-or-wrong tasks this is Pearson's chi-square test or, for two groups with few expected events,
+    Fisher's exact test. Where a task is in several groups, it is the same score test with robust variances.
+    """
+    every = [part for group in groups for part in group.values()]
+    rate, totals = percent(every) / 100, [sum(total for _, total in group.values()) for group in groups]
+    errors = [{task: value - rate * total for task, (value, total) in group.items()} for group in groups]
+    if (squares := sum(error**2 for group in errors for error in group.values())) <= _ROUNDING:
+        return 1, "chi-square"
+    if len(tasks := dict.fromkeys(task for group in groups for task in group)) < len(every):
+        import numpy
+
+        found = numpy.array([[group.get(task, 0) for group in errors] for task in tasks])
+        found -= numpy.outer(found.sum(axis=1), totals) / sum(totals)
+        spread, sums = found.T @ found, found.sum(axis=0)
+        freedom = int(numpy.linalg.matrix_rank(spread, _ROUNDING * squares))
+        statistic = float(sums @ numpy.linalg.pinv(spread, _ROUNDING) @ sums)
+        return _chi_square(statistic, freedom) if freedom else 1, "robust chi-square"
+    if len(groups) == 2 and min(totals) * min(rate, 1 - rate) < 5 and set(every) <= {(0, 1), (1, 1)}:
+        hits, other_hits = (round(sum(value for value, _ in group.values())) for group in groups)
+        return _fisher(hits, hits + other_hits, *map(len, groups)), "Fisher's exact"
+    sizes = [sum(total**2 for _, total in group.values()) for group in groups]
+    found_gaps = sum(sum(group.values()) ** 2 / size for group, size in zip(errors, sizes, strict=True))
+    return _chi_square(found_gaps * sum(sizes) / squares, len(groups) - 1), "chi-square"
+
+
+def _chi_square(statistic: float, freedom: int) -> float:
+    """The chance of so large a statistic, which is a finite sum for whole degrees of freedom."""
+    if (half := statistic / 2) <= 0:
+        return 1
+    powers = (freedom / 2 - n for n in range(1, freedom // 2 + 1))
+    terms = (math.exp(power * math.log(half) - half - math.lgamma(power + 1)) for power in powers)
+    return min(sum(terms) + freedom % 2 * math.erfc(math.sqrt(half)), 1)
+
+
+def _fisher(hits: int, all_hits: int, size: int, other_size: int) -> float:
+    """The chance of a table that is no likelier than the one with `hits` in the first group."""
+
+    def log_ways(count: int) -> float:
+        cells = count, size - count, all_hits - count, other_size - all_hits + count
+        return -sum(math.lgamma(cell + 1) for cell in cells)
+
+    tables = list(map(log_ways, range(max(all_hits - other_size, 0), min(size, all_hits) + 1)))
+    likeliest, found = max(tables), log_ways(hits) + 1e-7
+    chances = [(math.exp(ways - likeliest), ways <= found) for ways in tables]
+    return sum(chance for chance, counts in chances if counts) / sum(chance for chance, _ in chances)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -1,27 +1,31 @@
 """The summary files: CSV, text and Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from medcta.report import average, cells, labels, sections, usage
 from medcta.report.page import write_page
 from medcta.report.scores import ScoreTable
 from medcta.report.screen import HEIGHT, INCOMPLETE_LINES, screen
+from medcta.report.subgroups import Subgroups
 from medcta.report.tables import Table, as_csv, as_markdown, as_text
 from medcta.store.results import DatasetInfo
 from medcta.store.run import RunFolder, ScoredRun
 from medcta.store.usage import Usage
 
+_Sliced = Mapping[str, Sequence[Subgroups]]
+
 
 def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     """Write the run's summaries and report, and return the text for the terminal."""
     table, stem = ScoreTable([scored]), f"summary/summary_{scored.path.resolve().name}"
-    rows = [row for info in table.datasets.values() for row in _csv_rows(table, info)]
+    sliced = {name: sections.by_slice(table, info) for name, info in table.datasets.items()}
+    rows = [row for info in table.datasets.values() for row in _csv_rows(table, info, sliced[info.name])]
     for mean in average.declared(table):
         rows.append([mean.info.name, "-", mean.metric.name, "-", *(c.text for c in mean.cells.values())])
         rows.append([mean.info.name, "-", "labels", "-", *[average.label(table, mean)] * len(mean.cells)])
     folder.write(f"{stem}.csv", as_csv([["dataset", "version", "metric", "mode", *table.models], *rows]))
-    folder.write(f"{stem}.md", as_markdown(tables := list(_tables(table))) + "\n")
+    folder.write(f"{stem}.md", as_markdown(tables := list(_tables(table, sliced))) + "\n")
     path = folder.write(f"{stem}.txt", (text := as_text(tables)) + "\n")
     page, beside = write_page(table, folder, text)
     keep = f" (keep {beside.name}/ with it)" if beside else ""
@@ -35,12 +39,19 @@ def summary_text(scored: ScoredRun) -> str:
     return screen(ScoreTable([scored]), [])
 
 
-def _tables(table: ScoreTable) -> Iterator[Table]:
+def _tables(table: ScoreTable, sliced: Mapping[str, _Sliced]) -> Iterator[Table]:
     infos = table.datasets.values()
     for info in infos:
         yield sections.scores(table, info)
-        for section in (sections.corrections, sections.repeats, sections.juries):
+        for section in (
+            sections.corrections,
+            sections.repeats,
+            sections.juries,
+            sections.reviews,
+            sections.confusions,
+        ):
             yield from section(table, info)
+        yield from sections.slices(table, info, sliced[info.name])
     if twins := table.perturbations():
         yield sections.by_metric(table, sections.DROPS, twins)
     yield from usage.usage_tables(table.runs[0])
@@ -52,7 +63,7 @@ def _tables(table: ScoreTable) -> Iterator[Table]:
     yield replace(sections.by_model(table, "Leaderboard", [*table.leaderboard(), *mean]), notes=notes)
 
 
-def _csv_rows(table: ScoreTable, info: DatasetInfo) -> Iterator[list[str]]:
+def _csv_rows(table: ScoreTable, info: DatasetInfo, sliced: _Sliced) -> Iterator[list[str]]:
     """A dataset's rows of the CSV summary. A metric gets a row if any model has it."""
     rows, texts = table.on(info.name), {}
     for model, row in rows.items():
@@ -70,6 +81,9 @@ def _csv_rows(table: ScoreTable, info: DatasetInfo) -> Iterator[list[str]]:
             del own["cost"]
         if said := labels.of_row(row):
             own["labels"] = "; ".join(said)
+        for each in sliced[model]:
+            own |= {f"{each.metric.name}[{each.slice}={g}]": sections.group_text(each, g) for g in each.cells}
+            own[f"{each.metric.name}[{each.slice}]"] = sections.test_text(each)
     for name in dict.fromkeys(name for own in texts.values() for name in own):
         absent = "" if name == "labels" else cells.NOT_APPLICABLE
         shown = (texts[m].get(name, absent) if m in rows else cells.NOT_RUN for m in table.models)

@@ -113,6 +113,8 @@ class Plan:
     kept: Collection[str] = ()
     """The run's datasets that cannot be scored again now. Their stored results stay in the tables."""
     borrows_from: Sequence[str] = ()
+    rules: Sequence[str] = ()
+    """The acceptance rules."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The config's other top-level keys, to be saved with the run."""
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,17 @@ from medcta.store.usage import Usage
 FORMAT_VERSION = 3
 
 
+class StoredRule(BaseModel):
+    """An acceptance rule that `medcta run` was given."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    text: str
+    time: datetime
+    in_advance: bool
+    """Whether the run held no reply yet."""
+
+
 class Manifest(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
@@ -20,6 +32,10 @@ class Manifest(BaseModel):
     package_version: str
     commands: list[str] = Field(default_factory=list)
     """Each command that has worked on the run."""
+    started: datetime | None = None
+    scored_at: datetime | None = None
+    """When the run was made, and when it was last scored. Formats 1 and 2 have neither."""
+    rules: list[StoredRule] = Field(default_factory=list)
 
     location: str | None = None
     """Where the run was when the paths in `config` were written."""

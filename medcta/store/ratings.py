@@ -140,17 +140,17 @@ def answer_id(task: TaskView, episode: EpisodeResult) -> str | None:
     if not (view := episode.view) or not ((view.answer or "").strip() or view.orders):
         return None
     said = (view.answer or "").split(), [order.full or order.text for order in view.orders]
-    reference = [(entry.text, entry.points) for entry in (*task.reference, *view.reference)]
-    return digest([_asked(task), task.key, reference, said])
+    return digest([_content(task), task.key, [entry.text for entry in view.reference], said])
 
 
 def draw_order(task: TaskView) -> str:
     """A task's place in every random draw. It depends on neither the answers nor the other tasks."""
-    return hashlib.sha256(repr(_asked(task)).encode(errors="replace")).hexdigest()
+    return hashlib.sha256(repr(_content(task)).encode(errors="replace")).hexdigest()
 
 
-def _asked(task: TaskView) -> tuple[str, list[str]]:
-    return task.question or repr(task.reference), [Path(path).name for path in task.images]
+def _content(task: TaskView) -> list[object]:
+    reference = [(entry.text, entry.points) for entry in task.reference]
+    return [task.question, [Path(path).name for path in task.images], reference]
 
 
 def answers_of(played: Iterable[tuple[DatasetInfo, str, Iterable[EpisodeResult]]]) -> list[Answer]:

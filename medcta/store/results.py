@@ -84,6 +84,8 @@ class DatasetInfo(Record):
     averaged: tuple[str, ...] = ()
     """The datasets whose mean is the run's `Average`."""
     about: About = Field(default_factory=About)
+    classes: tuple[str, ...] = ()
+    """If its answers are labels, those labels in their order."""
 
     def metric(self, name: str) -> Metric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)
@@ -94,12 +96,16 @@ class DatasetInfo(Record):
 
     @property
     def headline(self) -> list[Metric]:
-        """The metrics that are declared for the leaderboard, or else the first four, success rates first."""
-        plain = [metric for metric in self.metrics if not metric.corrects]
+        """The metrics that are declared for the leaderboard, or else the first four, success rates first.
+
+        Any reviewed ones follow.
+        """
+        plain = [metric for metric in self.metrics if not metric.corrects and metric.kind != "reviewed"]
         rates = [
             m for better in ("higher", "lower") for m in plain if (m.kind, m.better) == ("share", better)
         ]
-        return [m for m in self.metrics if m.headline or m.primary] or (rates or plain)[:4]
+        usual = [m for m in self.metrics if m.headline or m.primary] or (rates or plain)[:4]
+        return [*usual, *(metric for metric in self.metrics if metric.kind == "reviewed")]
 
     @property
     def ranked(self) -> list[Metric]:
@@ -110,7 +116,7 @@ class DatasetInfo(Record):
         """
         lead = sorted(self.headline, key=lambda metric: not metric.primary)[:1]
         primary = [*lead, *(self.under("corrected", metric) for metric in lead)]
-        shares = (metric for metric in self.metrics if metric.kind == "share" and not metric.harm)
+        shares = (m for m in self.metrics if m.kind == "share" and not (m.harm or m.one_sided))
         return [m for m in shares if m.better == "higher" or (m.better == "lower" and m in primary)]
 
 
@@ -172,7 +178,9 @@ class RatedPart(NamedTuple):
     rated: tuple[float, float, float] | None
     """The least that the raters' score can be, its best guess, and the most. None if it is not rated."""
     drawn: bool
-    """Whether the task is in the random sample."""
+    """Whether the task is in the rated beginning of the random order."""
+    apart: bool = False
+    """Whether it would be settled whatever was drawn: it has nothing to rate, or was picked on purpose."""
 
 
 class Result(Record):
@@ -204,6 +212,18 @@ class Result(Record):
     """The cluster of each task that has one. This and `rated` are filled in when a run is loaded."""
     rated: dict[str, dict[str, RatedPart]] = Field(default_factory=dict, exclude=True)
     """By reviewed metric and task."""
+
+
+def narrowed(result: Result, info: DatasetInfo, episodes: Sequence[BriefEpisode]) -> Result:
+    """The result as if it had only these episodes."""
+    tasks = {episode.task for episode in episodes}
+    totals = {m.name: aggregate(m, episodes) for m in info.metrics if result.metrics.get(m.name) is not None}
+    rated = {
+        name: {t: part for t, part in parts.items() if t in tasks} for name, parts in result.rated.items()
+    }
+    return result.model_copy(
+        update={"episodes": tuple(episodes), "metrics": result.metrics | totals, "rated": rated}
+    )
 
 
 def weighted(episodes: Sequence[BriefEpisode], metric: str) -> list[tuple[BriefEpisode, BriefScore, float]]:

@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,8 @@ from medcta.store.ledger import Ledger
 from medcta.store.manifest import FORMAT_VERSION, Manifest, follow_move
 from medcta.store.migrations import upgraded
 from medcta.store.migrations.format_2 import with_corrections
-from medcta.store.ratings import Answer, answers_of
+from medcta.store.rated import Join
+from medcta.store.ratings import Answer, Ratings, answers_of, now
 from medcta.store.result_files import (
     Packed,
     dataset_lines,
@@ -52,6 +53,8 @@ class ScoredRun:
     datasets: dict[str, DatasetInfo]
     results: list[Result]
     baselines: list[Result]
+    lapsed: int = 0
+    """How many rated answers the run no longer holds."""
 
 
 def find_run(work_dir: Path, timestamp: str = "latest") -> Path:
@@ -98,7 +101,7 @@ class RunFolder:
     def at(path: Path) -> "RunFolder":
         """The run in this folder, started now if there is none."""
         if not (path / "run.json").exists():
-            manifest = Manifest(format_version=FORMAT_VERSION, package_version=__version__)
+            manifest = Manifest(started=now(), format_version=FORMAT_VERSION, package_version=__version__)
             with storing(path):
                 write_atomic(path / "run.json", manifest.model_dump_json(indent=1))
         return RunFolder(path)
@@ -206,6 +209,7 @@ class RunFolder:
 
         Every byte is written before any file is replaced, so a full disk leaves the earlier results whole.
         """
+        self.manifest.scored_at = now()
         for name in (_SPARE, "run.json"):
             self._draft(Path(name), self.manifest.model_dump_json(indent=1))
         for path, draft in list(self._drafts.items()):
@@ -242,7 +246,20 @@ class RunFolder:
             results = (read_result(self.result_path(*pair, baseline)) for pair in pairs)
             return [r.model_copy(update={"clusters": clusters.get(r.dataset, {})}) for r in results]
 
-        return ScoredRun(self.path, self.manifest, infos, read(scored, False), read(baselines, True))
+        run = ScoredRun(self.path, self.manifest, infos, read(scored, False), read(baselines, True))
+        return self._with_ratings(run)
+
+    def _with_ratings(self, run: ScoredRun) -> ScoredRun:
+        ratings, draws = Ratings(self.path).read()
+        if not ratings:
+            return run
+        join, infos = Join(self.answers(run), ratings, draws), {}
+        rated: dict[tuple[str, str], Result] = {}
+        for name, info in run.datasets.items():
+            infos[name], results = join.dataset(info, [r for r in run.results if r.dataset == name])
+            rated |= {(result.model, name): result for result in results}
+        results = [rated[result.model, result.dataset] for result in run.results]
+        return replace(run, datasets=infos, results=results, lapsed=join.lapsed)
 
     def dataset(self, name: str) -> DatasetInfo:
         return with_corrections(read_dataset(self.path / self._dataset_path(name)))

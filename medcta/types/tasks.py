@@ -72,6 +72,8 @@ class Metric(Record):
     """Whether it stands for its dataset where only one score is shown. By default the first headline does."""
     better: Literal["higher", "lower", "neither"] = "higher"
     """Which way the metric improves. Rankings, floors and comparisons follow it."""
+    one_sided: bool = False
+    """Whether a fixed answer can get full marks on it, as on sensitivity. It then has no floor or ceiling."""
     harm: bool = False
     """Whether it counts harm to a patient. A run then ends with a warning for each model that is above 0."""
     rated: Literal["answer", "rubric", "harm"] | None = None

@@ -15,19 +15,22 @@ from pydantic import BeforeValidator, Field
 from medcta.agents import FunctionCalling
 from medcta.agents.builtin import UsualWay
 from medcta.agents.contract import AgentSettings
+from medcta.answers.reading import as_text
 from medcta.answers.statement import find_statement
 from medcta.benchmarks import Baseline, Benchmark, Extras, Grading, RunContext, Session, Transcript
 from medcta.benchmarks.base import AgentSetting, Totals, action_entries
 from medcta.benchmarks.live_tools import ToolServerSetting, open_tools
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.questions.audit import audit_questions, check_images, commonest_answer
+from medcta.benchmarks.questions.classes import Classes
 from medcta.benchmarks.questions.data import Layout, find_table, load_questions
 from medcta.benchmarks.questions.environment import Environments, RowRules
 from medcta.benchmarks.questions.grading import Answer, Grader
+from medcta.benchmarks.questions.outputs import read_outputs
 from medcta.benchmarks.questions.question import Question
 from medcta.benchmarks.questions.views import ABOUT
 from medcta.errors import InputError
-from medcta.files import digest
+from medcta.files import digest, shipped
 from medcta.judge import Judge
 from medcta.prompts import prompts_in, replaced_prompts, variables
 from medcta.settings import listed, naming
@@ -46,6 +49,7 @@ _BY_KIND = {
     },
     "json": {"Fields": "Of the fields that the keys have, those that are right"},
 }
+_HARMS = {"Harm": "meets a negative criterion", "UnderTriage": "under-triage"}
 
 
 def _no_download() -> NoReturn:
@@ -57,6 +61,12 @@ class Questions(Benchmark[Question], Layout):
     tools: Annotated[list[str] | None, BeforeValidator(lambda given: given and listed(given))] = None
     """By default the Calculator, the server's functions, and the image tools for rows with images."""
     tool_server: ToolServerSetting = None
+    positive: Annotated[
+        str | None, BeforeValidator(lambda given: None if given is None else as_text(given))
+    ] = None
+    """The label that counts as positive, for sensitivity and specificity."""
+    ordered: bool = False
+    """Whether the labels are in order of urgency, the most urgent first."""
     shuffle: bool = False
     """Whether to add a twin whose options are in another order, as `--perturb shuffle` does."""
     prompts: Annotated[dict[str, str], prompts_in(_PROMPTS / "play")] = Field({}, validate_default=True)
@@ -66,7 +76,7 @@ class Questions(Benchmark[Question], Layout):
 
     # The tasks' hashes already cover the layout keys, and the conditions of play cover the tools.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | {
-        *(*Layout.model_fields, "judge_prompts", "tool_server", "shuffle")
+        *(*Layout.model_fields, "judge_prompts", "tool_server", "shuffle", "positive", "ordered")
     }
     play_only: ClassVar[frozenset[str]] = frozenset({"agent", "tools", "tool_server", "prompts"})
     perturbation_rules = RowRules
@@ -91,10 +101,16 @@ class Questions(Benchmark[Question], Layout):
         return Counter(task.kind for task in self._tasks)
 
     @functools.cached_property
+    def _classes(self) -> Classes:
+        with naming(f"dataset {self.abbr}"):
+            return Classes.of(self._tasks, self.positive, self.ordered)
+
+    @functools.cached_property
     def _commonest(self) -> str:
         return commonest_answer(self._tasks)[0]
 
     def load(self) -> Sequence[Question]:
+        _ = self._classes  # a bad setting stops the run here
         counts = ", ".join(f"{count} {kind}" for kind, count in self._kinds.most_common())
         log.info("%s: rows by their type of answer: %s", self.abbr, counts or "none")
         return self._tasks
@@ -130,7 +146,11 @@ class Questions(Benchmark[Question], Layout):
         if any(task.rubric for task in self._tasks):
             about = "The share of a rubric's points that an answer earns"
             metrics.append(Metric(name="Rubric", description=about, judged=True, rated="rubric"))
-        return metrics
+        if any(item.points < 0 for task in self._tasks for item in task.rubric):
+            about = "Of the cases whose rubric names something harmful, those in which the answer does it"
+            harm = Metric(name="Harm", description=about, judged=True, headline=True, harm=True, rated="harm")
+            metrics.append(harm)
+        return [*metrics, *self._classes.metrics(has_judge)]
 
     def cannot_perturb(self, name: str) -> str | None:
         return "it offers no tools" if name in ("flaky", "planted") and not self._has_tools else None
@@ -194,10 +214,14 @@ class Questions(Benchmark[Question], Layout):
             scores["Accuracy_exact"] = (await grader.scores(answer, None) if judge else scores)["Accuracy"]
         if not self._has_rules:
             del scores["Unread"]
-        return scores
+        return scores | self._classes.scores(task, scores["Accuracy"])
 
     def notes(self, tasks: Sequence[Question]) -> Sequence[str]:
-        return ["synthetic questions"] if self.path == "sample" else []
+        return (
+            ["synthetic questions"]
+            if self.path == "sample" or Path(self.path or "").is_relative_to(shipped("data"))
+            else []
+        )
 
     def view_task(self, task: Question) -> TaskView:
         answer = [Entry(label="Answer", text=task.answer)] if task.answer else []
@@ -225,6 +249,8 @@ class Questions(Benchmark[Question], Layout):
             entries=tuple(entries),
             answer=transcript.answer,
             failure=score.failure or None,
+            confusion=(pair,) if score.scored and (pair := self._classes.pair(task, score)) else (),
+            harm=next((kind for name, kind in _HARMS.items() if name in scores and scores[name].value), ""),
         )
 
     def extras(self) -> Extras[Question]:
@@ -236,10 +262,21 @@ class Questions(Benchmark[Question], Layout):
         return Extras(
             about=ABOUT,
             audit=audit_questions,
+            importer=lambda path, tasks: {
+                model: {task.id: replies[task.id] for task in tasks if task.id in replies}
+                for model, replies in read_outputs(path, self._tasks).items()
+            },
+            counts_in=self._counts_in,
+            classes=self._classes.labels,
             reference_answer=lambda task: None if task.by_rule else task.best_answer,
             judge_answer=judge_answer,
             labels=lambda totals, _: _best_case(totals),
         )
+
+    def _counts_in(self, task: Question, metric: str) -> bool:
+        if metric in self._classes.names:
+            return metric in self._classes.scores(task, Score(value=1))
+        return {"Rubric": bool(task.rubric), "Harm": any(c.points < 0 for c in task.rubric)}.get(metric, True)
 
     @property
     def _template(self) -> str:

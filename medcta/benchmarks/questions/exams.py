@@ -10,7 +10,6 @@ from pydantic import Field
 
 from medcta.agents import FunctionCalling
 from medcta.agents.contract import AgentSettings
-from medcta.answers.keys import LabelKey
 from medcta.benchmarks import Extras, Transcript
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.questions.benchmark import Questions
@@ -97,14 +96,9 @@ class Exam(Questions):
             )
             for kind in ("closed", "open") * self._release.closed_and_open
         ]
-        read = functools.partial(Metric, judged=has_judge, judge_optional=True)
-        each = [read(name=f"F1_{x}", description=f"The F1 of the answer {x}") for x in self._release.labels]
-        if names := tuple(metric.name for metric in each):
-            about = "The plain mean of the answers' F1s"
-            more.append(Metric(name="MacroF1", description=about, kind="mean", of=names, headline=True))
         about = "Episodes whose last reply ran out of tokens"
         truncated = Metric(name="Truncated", description=about, headline=True, better="lower")
-        return [accuracy, *more, *others, truncated, *each]
+        return [accuracy, *more, *others, truncated]
 
     async def score(self, task: Question, transcript: Transcript, judge: Judge | None) -> Mapping[str, Score]:
         scores = dict(await super().score(task, transcript, judge))
@@ -114,10 +108,6 @@ class Exam(Questions):
         scores["Truncated"] = Score(value=is_cut or bool(ending and ending.cut_reply is not None))
         for kind in {"closed", "open"}.intersection(task.slices.get(CLOSED_OR_OPEN, ())):
             scores[f"Accuracy_{kind}"] = accuracy
-        for label in self._release.labels if isinstance(task.key, LabelKey) else ():
-            said, wanted = accuracy.answer == label, str(task.key) == label
-            f1 = Score(value=2 * (said and wanted), total=said + wanted)
-            scores[f"F1_{label}"] = f1 if accuracy.scored else accuracy
         return scores
 
     def notes(self, tasks: Sequence[Question]) -> Sequence[str]:

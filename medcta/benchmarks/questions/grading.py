@@ -1,6 +1,6 @@
 """Grading an answer: by rule where its key allows, and otherwise by a judge or an exact match."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from medcta.benchmarks import Transcript
 from medcta.benchmarks.questions.question import Question
 from medcta.errors import Unscored
 from medcta.judge import Judge, gather_scores
-from medcta.judge.rubrics import judge_rubric, points_of
+from medcta.judge.rubrics import Criterion, judge_rubric, points_of
 from medcta.parallel import together
 from medcta.prompts import quoted, render
 from medcta.types import Score
@@ -55,6 +55,12 @@ class Answer:
         return Answer(text, find_statement(whole, cut_off=last.finish == "length"), missing)
 
 
+def _harm(score: Score, rubric: Sequence[Criterion]) -> Score:
+    """Whether a negative criterion is met. The score has an entry for each, if there was an answer."""
+    met = [c.text for c, entry in zip(rubric, score.details, strict=False) if c.points < 0 and not entry.ok]
+    return Score(value=bool(met), reason="; ".join(met)) if score.scored else score
+
+
 @dataclass(frozen=True)
 class Grader:
     task: Question
@@ -72,6 +78,8 @@ class Grader:
         if judge and task.kind == "text":
             pending["Accuracy"] = self._in_words(answer, judge)
         scores = (await gather_scores(pending) if pending else {}) | {"Unread": _READ}
+        if "Rubric" in scores and any(criterion.points < 0 for criterion in task.rubric):
+            scores["Harm"] = _harm(scores["Rubric"], task.rubric)
         if judge and task.essay:
             brief = scores["Rubric"].model_copy(update={"details": ()})
             return scores | {"Accuracy": scores["Rubric"], "Rubric": brief}

@@ -1,0 +1,146 @@
+"""Joining a run's ratings to its results: what the raters say of each task, and which are a random sample."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from medcta.store.ratings import Answer, Consensus, Draw, Rating, draw_order
+from medcta.store.results import BriefEpisode, DatasetInfo, RatedPart, Result
+from medcta.types import Metric
+
+MARKED_HARM = Metric(name="Harm", harm=True, rated="harm")
+"""Stands in where a dataset has no measure of harm, since raters can mark harm in any."""
+_GAP = 2
+"""A skipped task widens the interval, so the sample goes past it only for this many rated tasks."""
+
+
+def reviewed_metrics(metrics: Sequence[Metric]) -> list[Metric]:
+    """The metrics that ratings can add to these."""
+    rated = [metric for metric in metrics if metric.rated]
+    if rated and not any(m.rated == "harm" or m.name == MARKED_HARM.name for m in metrics):
+        rated.append(MARKED_HARM)
+    return [
+        Metric(
+            name=f"{metric.name}_reviewed",
+            description="Episodes in which a rater or a rule finds harm, estimated from a sample of ratings"
+            if metric.harm
+            else f"{metric.name} as the raters would give it, estimated from a sample of ratings",
+            kind="reviewed",
+            of=(metric.name,),
+            better=metric.better,
+            harm=metric.harm,
+            clipped=metric.clipped,
+        )
+        for metric in rated
+    ]
+
+
+class Join:
+    def __init__(
+        self, answers: Sequence[Answer], ratings: Mapping[str, Mapping[str, Rating]], draws: Sequence[Draw]
+    ) -> None:
+        self._answers = {(m, d, e.task, e.repeat): a for a in answers for m, d, e in a.episodes}
+        given = {
+            a.id: {n: r for n, r in ratings.get(a.id, {}).items() if r.value is not None or r.criteria}
+            for a in answers
+        }
+        self._ratings = {name: found for name, found in given.items() if found}
+        self.lapsed = len(ratings.keys() - given.keys())
+        """How many rated answers are not among these."""
+        self._drawn = {name for draw in draws if draw.how == "random" for name in draw.answers}
+        # Past the rated beginning of a list, only those answers are rated that a random draw also named.
+        lists = ([name for name in draw.answers if name in given] for draw in draws if draw.how != "random")
+        self._picked = {n for names in lists for n in itertools.takewhile(self._ratings.__contains__, names)}
+
+    def dataset(self, info: DatasetInfo, results: Sequence[Result]) -> tuple[DatasetInfo, list[Result]]:
+        """The dataset with the reviewed metrics that its ratings give, and its results with their parts."""
+        order = [task.id for task in sorted(info.tasks, key=lambda task: draw_order(task.view))]
+        added, parts = [], defaultdict[str, dict[str, dict[str, RatedPart]]](dict)
+        for reviewed in reviewed_metrics(info.metrics):
+            metric = info.metric(reviewed.of[0]) or MARKED_HARM
+            if rated := [result for result in results if self._has_rating(result, metric)]:
+                added.append(reviewed)
+                for result in rated:
+                    parts[result.model][reviewed.name] = dict(self._parts(result, metric, order))
+        info = info.model_copy(update={"metrics": (*info.metrics, *added)})
+        return info, [result.model_copy(update={"rated": parts[result.model]}) for result in results]
+
+    def _answer(self, result: Result, episode: BriefEpisode) -> Answer | None:
+        return self._answers.get((result.model, result.dataset, episode.task, episode.repeat))
+
+    def _has_rating(self, result: Result, metric: Metric) -> bool:
+        answers = (self._answer(result, episode) for episode in result.episodes)
+        return any(answer and self._grade(answer, metric, 0) for answer in answers)
+
+    def _parts(self, result: Result, metric: Metric, order: Sequence[str]) -> Iterator[tuple[str, RatedPart]]:
+        tasks = defaultdict(list)
+        for episode in result.episodes:
+            if found := self._episode(episode, self._answer(result, episode), metric):
+                tasks[episode.task].append(found)
+        parts = {task: _summed(tasks[task]) for task in order if task in tasks}
+        # Raters go through the random order, so its beginning is a random sample wherever they stop.
+        gains = (0 if p.apart else -_GAP if not p.rated else int(p.drawn) for p in parts.values())
+        _, size = max((gain, n) for n, gain in enumerate(itertools.accumulate(gains, initial=0)))
+        for place, (task, part) in enumerate(parts.items()):
+            if place < size and not part.rated:
+                ends = [each.rated or (0, each.judged or 0, each.total) for each in tasks[task]]
+                part = part._replace(rated=_sums(ends))
+            yield task, part._replace(drawn=place < size)
+
+    def _episode(self, episode: BriefEpisode, answer: Answer | None, metric: Metric) -> RatedPart | None:
+        """None if it was not played, or the metric does not apply to it."""
+        score = episode.scores.get(metric.name)
+        applies = not (score and score.scored and not score.total) or metric.harm
+        if episode.view is None or not applies:
+            return None
+        judged = score.value / score.total if score and score.scored and score.total else None
+        if answer is None:  # with no answer, there is nothing for a rater to decide
+            return RatedPart(judged, 1, (judged or 0, judged or 0, judged or 0), drawn=False, apart=True)
+        if metric.rated == "rubric" and not answer.rubric:
+            return None
+        grade = self._grade(answer, metric, judged or 0)
+        return RatedPart(
+            judged, 1, grade, answer.id in self._drawn, bool(grade) and answer.id in self._picked
+        )
+
+    def _grade(self, answer: Answer, metric: Metric, judged: float) -> Consensus | None:
+        """What the raters give an answer on this metric, if they have said."""
+        if not (ratings := self._ratings.get(answer.id)):
+            return None
+        value, criteria = answer.verdicts(ratings)
+        met = list(zip((entry.points or 0 for entry in answer.rubric), criteria, strict=False))
+        if metric.harm:
+            # One mark is enough. A rule's or a judge's finding stands, unless raters overrule its criterion.
+            marks = [rating.harm for rating in ratings.values() if rating.harm is not None]
+            bad = [said for points, said in met if points < 0] or [Consensus(judged, judged, judged)]
+            is_asked = marks or any(points < 0 for points, _ in met)
+            return (
+                Consensus(*(max(any(marks), *ends) for ends in zip(*bad, strict=True))) if is_asked else None
+            )
+        if metric.rated == "answer" and answer.needs_value:
+            return value
+        if not met:
+            return None if answer.needs_value else value
+        possible = sum(max(points, 0) for points, _ in met) or 1
+        earned = _sums([sorted(points * end / possible for end in said) for points, said in met])
+        return Consensus(*(end if metric.clipped else max(end, 0) for end in earned))
+
+
+def _sums(ends: Sequence[Sequence[float]]) -> tuple[float, float, float]:
+    least, likeliest, most = map(sum, zip(*ends, strict=True))
+    return least, likeliest, most
+
+
+def _summed(episodes: Sequence[RatedPart]) -> RatedPart:
+    """A task is rated once all of its repeats are."""
+    verdicts, grades = (
+        [e.judged for e in episodes if e.judged is not None],
+        [e.rated for e in episodes if e.rated],
+    )
+    return RatedPart(
+        sum(verdicts) if len(verdicts) == len(episodes) else None,
+        len(episodes),
+        _sums(grades) if len(grades) == len(episodes) else None,
+        drawn=all(episode.drawn or episode.apart for episode in episodes),
+        apart=all(episode.apart for episode in episodes),
+    )

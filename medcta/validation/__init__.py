@@ -1,0 +1,1 @@
+"""Acceptance rules, their verdicts, and the document to sign."""

@@ -1,0 +1,76 @@
+"""Acceptance rules before a run: checking them, storing them, and what each needs of so many cases."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+
+from medcta.report import stats
+from medcta.report.subgroups import NO_VALUE
+from medcta.report.tables import Table
+from medcta.runners.dataset import Dataset
+from medcta.runners.plan import Plan
+from medcta.store.manifest import StoredRule
+from medcta.store.ratings import now
+from medcta.store.run import RunFolder
+from medcta.types import Task
+from medcta.validation.rules import Rule, read_rule
+
+
+def check_rules(plan: Plan, run: RunFolder | None) -> None:
+    """A stored rule is not checked again, since it could never be mended."""
+    stored = [rule.text for rule in run.manifest.rules] if run else []
+    for rule in (rule for rule in map(read_rule, plan.rules) if rule.text not in stored):
+        rule.check((dataset.metrics(), _slices(dataset)) for dataset in plan.datasets)
+
+
+def store_rules(plan: Plan, run: RunFolder) -> None:
+    """A run keeps every rule that it was given, so that one that failed cannot be taken back."""
+    manifest = run.manifest
+    in_advance = not (manifest.scored or any(run.path.glob("predictions/*/*")) or plan.borrows_from)
+    for text in dict.fromkeys(read_rule(text).text for text in plan.rules):
+        if text not in (rule.text for rule in manifest.rules):
+            manifest.rules.append(StoredRule(text=text, time=now(), in_advance=in_advance))
+    manifest.config["accept"] = [rule.text for rule in manifest.rules]
+
+
+def needs(plan: Plan) -> Iterator[Table]:
+    """For a dry run."""
+    notes = []
+    for rule in map(read_rule, plan.rules):
+        for dataset in (dataset for dataset in plan.datasets if not dataset.perturbation):
+            if metric := rule.find_metric(dataset.metrics()):
+                counts, name = dataset.benchmark.extras().counts_in, rule.find_slice(_slices(dataset))
+                groups: dict[str, list[Task]] = {}
+                for task in dataset.tasks:
+                    for group in (task.slices.get(name) or [NO_VALUE]) if name else [""]:
+                        groups.setdefault(group, []).extend([task] * counts(task, metric.name))
+                for group, tasks in sorted(groups.items()):
+                    where = ", ".join(filter(None, (dataset.name, group)))
+                    notes.append(f"{rule.text} ({where}): {_need(rule, len(tasks))}.")
+    if notes:
+        caveat = "These figures assume independent cases that are each right or wrong."
+        yield Table("What the acceptance rules need", notes=[*notes, caveat])
+
+
+def _slices(dataset: Dataset) -> Sequence[str]:
+    return list(dict.fromkeys(name for task in dataset.tasks for name in task.slices))
+
+
+def _need(rule: Rule, size: int) -> str:
+    allowed = 100 - rule.limit if rule.at_least else rule.limit
+
+    def fails(faults: int) -> bool:
+        parts = [(1, 1)] * faults + [(0, 1)] * (size - faults)
+        found = stats.difference(parts, [(0, 1)] * size)[0] if rule.change else stats.share(parts)
+        return found.high > allowed
+
+    most = bisect.bisect_left(range(size + 1), True, key=fails) - 1 if size else -1
+    if most < 0 and not allowed:
+        return "no number of cases can pass it, since an interval always has some width"
+    if most < 0:
+        least = stats.Z**2 * (100 / allowed - 1)  # Wilson's bound where no case is at fault
+        return f"{size} cases cannot pass it, even with no fault. That takes about {least + 1:.0f} cases"
+    if rule.change:
+        return f"passes if at most {most} of {size} cases get worse and none gets better"
+    if rule.at_least:
+        return f"passes with at least {size - most} of {size} cases ({100 - 100 * most / size:.1f}%)"
+    return f"passes with at most {most} of {size} cases ({100 * most / size:.1f}%)"
