@@ -97,7 +97,7 @@ class Extras(Generic[T]):
     """The dataset's name in an audit and in a paper's table, where one class reads several."""
     counts_in: Callable[[T, str], bool] = lambda *_: True
     """Whether a right answer to this task counts in this metric. A dry run sizes acceptance rules by it."""
-    classes: Sequence[str] = ()
+    classes: Callable[[], Sequence[str]] = tuple
     """If the answers are labels, those labels in their order. The summary then has a confusion matrix."""
     averaged: Sequence[str] = ()
     """The datasets whose primary scores make the run's `Average`, by their `abbr`."""

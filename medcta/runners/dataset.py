@@ -181,7 +181,7 @@ class Dataset:
             title=extras.title,
             averaged=tuple(extras.averaged),
             about=extras.about,
-            classes=tuple(extras.classes),
+            classes=tuple(extras.classes()),
         )
 
     def task_info(self, task: Task) -> TaskInfo:

@@ -267,7 +267,7 @@ class Questions(Benchmark[Question], Layout):
                 for model, replies in read_outputs(path, self._tasks).items()
             },
             counts_in=self._counts_in,
-            classes=self._classes.labels,
+            classes=lambda: self._classes.labels,
             reference_answer=lambda task: None if task.by_rule else task.best_answer,
             judge_answer=judge_answer,
             labels=lambda totals, _: _best_case(totals),

@@ -123,6 +123,7 @@ def test_a_judge_grades_only_words_and_its_outage_spares_the_rules(medcta, serve
         "Unread": 0,
         "Accuracy_exact": 50,
         "Rubric": 25,
+        "Harm": 100,
     }
     asked = [body["messages"][0]["content"] for body in grader.requests]
     assert sorted(sum(word in text for word in ("adrenaline", "help", "Waits")) for text in asked) == [
