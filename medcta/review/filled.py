@@ -37,7 +37,8 @@ _ID = re.compile(r"(?:id-([0-9a-f]{24})(?:-([1-9]\d{0,3}))?)?")
 class Row:
     """A row in which a rater has written something."""
 
-    where: str
+    path: Path
+    line: str
     rater: str
     sheet: str
     """As in `Rating`."""
@@ -52,6 +53,10 @@ class Row:
     value: float | None
     harm: str
     note: str
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}, {self.line}"
 
     @property
     def spellings(self) -> tuple[str, str]:
@@ -92,9 +97,9 @@ def _rows(path: Path, rater: str, sheet: str, scale: tuple[float, float]) -> Ite
         if (name := column_name(header)) not in (*_COLUMNS, *_OPTIONAL) and _LIKE_A_RATING.search(name):
             said = "%s: the column %s is not read. Give each rater a file, or rows with a rater column"
             log.warning(said, path, header)
-    unrated, named = 0, set()
+    unrated = 0
     for line, cells in table.rows:
-        with naming(where := f"{path}, {line}"):
+        with naming(f"{path}, {line}"):
             # `export` puts an apostrophe before what a spreadsheet would run.
             row = dict.fromkeys(_OPTIONAL, "") | {
                 name: re.sub(r"^'(?=[=+@-])", "", cell) for name, cell in table.cells(cells).items()
@@ -106,15 +111,14 @@ def _rows(path: Path, rater: str, sheet: str, scale: tuple[float, float]) -> Ite
                 raise ValueError(f"the answer_id {row['answer id'][:40]!r} is not one that medcta wrote")
             if row["rating"] and not (row["answer"] or found[1]):
                 raise ValueError("the answer is empty")
-            named.add(bool(row["rater"]))
-            if len(named) > 1:
-                raise ValueError("only some rows name their rater. Fill in the rater column, or delete it")
             value = _value(row["rating"], *scale) if row["rating"] else None
             if found[2] and value not in (None, 0, 1):
                 raise ValueError(f"a criterion is met or not: write yes or no, in place of {row['rating']}")
         who = (row["rater"], "") if row["rater"] else (rater, sheet)
         texts = row["dataset"], row["task"], row["answer"], row["reference"]
-        yield Row(where, *who, found[1] or "", int(found[2] or 0), *texts, value, row["harm"], row["note"])
+        yield Row(
+            path, line, *who, found[1] or "", int(found[2] or 0), *texts, value, row["harm"], row["note"]
+        )
     if unrated == len(table.rows):
         raise InputError(f"{path}: no row has a rating")
     if unrated:

@@ -63,7 +63,7 @@ def matched(run: ScoredRun, rows: Sequence[Row]) -> Iterator[tuple[Answer, list[
         for _, _, episode in answer.episodes:
             by_task[episode.task.casefold()][answer.id] = answer
     found: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    strays = []
+    strays, matching = [], set()
     for row in rows:
         if row.id:
             match = answers[row.id] if row.id in answers and _is_intact(row, answers[row.id]) else None
@@ -71,14 +71,15 @@ def matched(run: ScoredRun, rows: Sequence[Row]) -> Iterator[tuple[Answer, list[
             match = _by_text(row, [*next(filter(None, map(by_task.get, row.spellings)), {}).values()])
         if match:
             found[match.id, row.rater.casefold()].append(row)
+            matching.add(row.path)
         else:
             strays.append(f"{row.where} (task {row.task[:40]})")
+    said = "an answer that this run does not have, or whose task or reference has changed"
+    if lone := next((row for row in rows if row.path not in matching), None):
+        raise InputError(f"{lone.path}: every row rates {said}, as on {lone.line} (task {lone.task[:40]})")
     if strays:
         places = "; ".join(strays[:_NAMED]) + "; and more" * (len(strays) > _NAMED)
-        said = f"rate an answer that this run does not have, or whose task or reference has changed: {places}"
-        if not found:
-            raise InputError(f"--ratings: all {len(strays)} rows {said}")
-        log.warning("%d rows are left out, since they %s", len(strays), said)
+        log.warning("%d rows are left out, since each rates %s: %s", len(strays), said, places)
     return ((answers[name], own) for (name, _), own in found.items())
 
 

@@ -39,13 +39,13 @@ class Shown:
 def shown(answer: Answer) -> Shown:
     """A task's last entry is its reference, unless the episode has revealed one."""
     view = answer.view
-    parts = [Part(entry.label, entry.text, entry.note) for entry in view.reference if entry.points is None]
+    parts = [Part(entry.label, entry.text) for entry in view.reference if entry.points is None]
     reference = [Part(entry.label, entry.text) for entry in answer.revealed] or parts[-1:]
     details = parts if answer.revealed else parts[:-1]
     if view.stepwise and reference:  # its key lists phrases, by which no person should go
-        steps = "\n\n".join(f"{step.text}\n{step.full}" for step in details)
+        steps = "\n\n".join(f"{step.text}\n{step.note}" for step in view.reference[:-1])
         details = [Part("How the reference got there", "", steps)] if steps else []
-    elif view.key not in ("", *(part.text for part in reference)):
+    elif view.key.casefold() not in ("", *(part.text.casefold() for part in reference)):
         reference.append(Part("Accepted", view.key))
     names = sorted(
         {name for name, _, _ in answer.episodes if _NO_PLAIN_WORD.match(name)}, key=len, reverse=True

@@ -6,13 +6,19 @@ const KEYS = { y: "yes", n: "no", h: "harm", s: "skip", arrowleft: "back", arrow
 const SETTLING_MS = 200; // so that a doubled key press cannot rate an answer that nobody has seen
 
 let rater, queue = [], at = 0, step = 0, shown = null;
-let drafts = {}; // by answer: the marks, harm and note that are not stored yet
-let pending = Promise.resolve(), retry = null;
+let drafts = {}; // by answer: the marks, harm and note that are not stored yet, and whether they are `ready` to be
+let pending = Promise.resolve(), lastTried;
 
 function element(tag, text = "", fields = {}, ...children) {
   const made = Object.assign(document.createElement(tag), { textContent: text }, fields);
   made.append(...children);
   return made;
+}
+
+/** A paragraph in which Markdown's headings and bold text are bold. All else stays as it is written. */
+function paragraph(text) {
+  const pieces = text.replace(/^#{2,6} +(.+)$/gm, (_, title) => `**${title.replaceAll("**", "")}**`).split(/(?<!\w)\*\*([^*\n]+)\*\*(?!\w)/);
+  return element("p", "", {}, ...pieces.map((piece, index) => (index % 2 ? element("strong", piece) : piece)));
 }
 
 async function request(path, body) {
@@ -22,14 +28,14 @@ async function request(path, body) {
   return response.json();
 }
 
-/** Do one thing after another. If one fails, say so, and keep it to be tried again. */
-function inTurn(work, blocks = true) {
-  if (blocks) main.ariaBusy = "true";
-  pending = pending.then(work).then(() => null, (error) => error).then((error) => {
+/** Store what is ready, and then open the answer that `where` gives, if any. On a failure, say so and stay. */
+function proceed(where) {
+  if (where) main.ariaBusy = "true";
+  pending = pending.then(store).then(() => where && open(where())).then(() => null, (error) => error).then((error) => {
     $("trouble").hidden = !error;
     $("cause").textContent = error && `${Object.keys(drafts).length ? "Not stored. " : ""}${error.message}`;
-    retry = () => inTurn(work);
-    if (blocks) main.ariaBusy = "false";
+    lastTried = where;
+    if (where) main.ariaBusy = "false";
     drawControls();
   });
 }
@@ -40,33 +46,30 @@ const firstOpen = () => asked().findIndex((_, index) => typeof current().marks[i
 const isSkipped = (item) => item.stored?.marks.length === 0;
 const firstUndone = () => [...queue, {}].findIndex((item) => !item.stored);
 
-async function store(item, rating) {
-  const draft = drafts[item.id];
-  item.stored = await request(`answers/${item.id}`, rating);
-  if (drafts[item.id] === draft) delete drafts[item.id];
-  const { marks, harm } = item.stored;
-  const said = !marks.length ? "skipped" : shown.criteria.length ? "rated" : marks[0] ? "right" : "wrong";
-  $("saved").textContent = `Answer ${queue.indexOf(item) + 1} is stored: ${said}${harm ? ", could harm" : ""}.`;
+async function store() {
+  if (!rater) await start();
+  for (let item; (item = queue.find(({ id }) => drafts[id]?.ready)); ) {
+    const draft = drafts[item.id], { marks, harm } = (item.stored = await request(`answers/${item.id}`, draft));
+    if (drafts[item.id] === draft) delete drafts[item.id];
+    const said = !marks.length ? "skipped" : !shown || shown.criteria.length ? "rated" : marks[0] ? "right" : "wrong";
+    $("saved").textContent = `Answer ${queue.indexOf(item) + 1} is stored: ${said}${harm ? ", could harm" : ""}.`;
+  }
 }
 
-function storeAndGoOn(rating) {
-  const item = queue[at];
-  inTurn(() => store(item, rating).then(() => open(firstUndone())));
-}
-
-/** Change the draft. A change to what is stored already is stored at once. */
+/** A draft is ready once it has every mark, or is a skip. */
 function change(fields) {
-  const item = queue[at], draft = (drafts[item.id] = { ...current(), ...fields });
-  if (item.stored && (firstOpen() < 0 || !draft.marks.length)) inTurn(() => store(item, draft), false);
+  const draft = (drafts[queue[at].id] = { ...current(), ...fields });
+  draft.ready = draft.marks.length ? firstOpen() < 0 : draft.ready || isSkipped(queue[at]);
   drawControls();
 }
 
 function mark(said) {
-  const marks = Object.assign([...current().marks], { [step]: said }), isLast = step === asked().length - 1;
-  drafts[queue[at].id] = { ...current(), marks };
-  if (firstOpen() < 0 && (isLast || !queue[at].stored)) return storeAndGoOn(current());
+  const wasWhole = firstOpen() < 0, isLast = step === asked().length - 1;
+  change({ marks: Object.assign([...current().marks], { [step]: said }) });
+  if (current().ready && (isLast || !wasWhole)) return proceed(firstUndone);
   step = isLast ? firstOpen() : step + 1;
-  change({});
+  drawControls();
+  if (wasWhole) proceed();
 }
 
 async function open(index) {
@@ -83,8 +86,8 @@ async function open(index) {
 
 function parts(list, labelled = true) {
   return list.flatMap(({ label, text, full }) => [
-    ...(text ? [...(labelled ? [element("h3", label)] : []), element("p", text)] : []),
-    ...(full ? [element("details", "", {}, element("summary", text ? "In full" : label), element("p", full))] : []),
+    ...(text ? [...(labelled ? [element("h3", label)] : []), paragraph(text)] : []),
+    ...(full ? [element("details", "", {}, element("summary", text ? "As it was sent" : label), element("p", full))] : []),
   ]);
 }
 
@@ -95,16 +98,18 @@ function drawAnswer() {
     image.onerror = () => image.parentNode.replaceWith(element("h3", `Image ${number + 1} cannot be shown.`));
     return element("a", "", { href, target: "_blank" }, image);
   });
-  $("case").replaceChildren(element("h2", "The case"), element("p", shown.question), ...images, ...parts(shown.details));
-  $("reference").replaceChildren(element("h2", "Reference"), ...parts(shown.reference, shown.reference.length > 1 || !shown.needs_value));
+  // Where a rubric alone decides, a reference is only an example, and stays folded.
+  const reference = shown.needs_value ? shown.reference : shown.reference.map(({ label, text }) => ({ label, full: text }));
+  $("case").replaceChildren(element("h2", "The case"), paragraph(shown.question), ...images, ...parts(shown.details));
+  $("reference").replaceChildren(element("h2", "Reference"), ...parts(reference, reference.length > 1));
   $("reference").hidden = !shown.reference.length;
-  $("answer").replaceChildren(element("h2", "Answer to rate"), element("p", shown.answer || "(no answer)"), ...parts(shown.orders));
+  $("answer").replaceChildren(element("h2", "Answer to rate"), paragraph(shown.answer || "(no answer)"), ...parts(shown.orders));
   $("note").value = current().note;
   step = Math.max(firstOpen(), 0);
 }
 
 function drawEnd() {
-  const skipped = queue.filter(isSkipped).length, onclick = () => inTurn(() => open(queue.findIndex(isSkipped)));
+  const skipped = queue.filter(isSkipped).length, onclick = () => proceed(() => queue.findIndex(isSkipped));
   const said = `You have rated ${queue.length - skipped} of ${queue.length} answers, and all are stored. You can close this tab.`;
   const again = skipped ? [element("button", `Go to the first of the ${skipped} that you skipped`, { onclick })] : [];
   $("end").replaceChildren(element("h2", "Done"), element("p", said), ...again);
@@ -120,7 +125,7 @@ function drawControls() {
   if (!shown) return;
   const { marks, harm } = current(), criterion = asked()[step];
   const whole = shown.orders.length ? "Are the answer and the orders right?" : "Is the answer right?";
-  const hint = "Is this true of the answer? A minus means that it describes a fault.";
+  const hint = `Is this true of the answer?${/\(-[^(]*$/.test(criterion) ? " It describes a fault, so Yes takes points away." : ""}`;
   $("asked").replaceChildren(...(criterion ? [element("small", hint), criterion] : [whole]));
   $("yes").firstChild.textContent = criterion ? "Yes" : "Right";
   $("no").firstChild.textContent = criterion ? "No" : "Wrong";
@@ -137,10 +142,10 @@ function drawControls() {
 const ACTIONS = {
   yes: () => mark(true),
   no: () => mark(false),
-  harm: () => change({ harm: !current().harm }),
-  skip: () => storeAndGoOn({ ...current(), marks: [] }),
-  back: () => (shown && step ? (step--, drawControls()) : inTurn(() => open(at - 1))),
-  next: () => (queue[at].stored ? inTurn(() => open(at + 1)) : (step++, drawControls())),
+  harm: () => (change({ harm: !current().harm }), current().ready && proceed()),
+  skip: () => (change({ marks: [], ready: true }), proceed(firstUndone)),
+  back: () => (shown && step ? (step--, drawControls()) : proceed(() => at - 1)),
+  next: () => (queue[at].stored ? proceed(() => at + 1) : (step++, drawControls())),
 };
 for (const [id, act] of Object.entries(ACTIONS)) {
   $(id).onclick = (event) => {
@@ -149,6 +154,7 @@ for (const [id, act] of Object.entries(ACTIONS)) {
   };
 }
 $("note").oninput = () => change({ note: $("note").value });
+$("note").onchange = () => shown && current().ready && proceed();
 
 document.onkeydown = (event) => {
   const key = event.key.toLowerCase(), isTyping = event.target.matches("textarea, input");
@@ -165,22 +171,16 @@ window.onbeforeunload = (event) => void (Object.keys(drafts).length && event.pre
 // A restarted server has a new link. What is not stored goes there after the #, which no server is sent.
 $("trouble").onsubmit = (event) => {
   event.preventDefault();
-  if (!$("link").value || $("link").value === location.href) return retry();
+  if (!$("link").value || $("link").value === location.href) return proceed(lastTried);
   window.onbeforeunload = null;
   location.assign(`${$("link").value}#${encodeURIComponent(JSON.stringify({ rater, drafts }))}`);
 };
 
-inTurn(async () => {
+async function start() {
   ({ rater, queue } = await request("queue"));
-  if (location.hash.startsWith("#%7B")) {
-    const brought = JSON.parse(decodeURIComponent(location.hash.slice(1)));
-    history.replaceState(null, "", location.pathname);
-    if (brought.rater?.toLowerCase() === rater.toLowerCase()) drafts = brought.drafts;
-  }
-  for (const [index, item] of queue.entries()) {
-    if (!drafts[item.id]) continue;
-    await open(index);
-    if (firstOpen() < 0 || (item.stored && !current().marks.length)) await store(item, current());
-  }
-  await open(firstUndone());
-});
+  const brought = location.hash.startsWith("#%7B") ? JSON.parse(decodeURIComponent(location.hash.slice(1))) : {};
+  history.replaceState(null, "", location.pathname);
+  if (brought.rater?.toLowerCase() === rater.toLowerCase()) drafts = brought.drafts;
+}
+
+proceed(firstUndone);
