@@ -51,6 +51,8 @@ class Manifest(BaseModel):
     """The datasets of which every task was chosen. Tasks that are added to their data are played too."""
     borrows_from: list[str] = Field(default_factory=list)
     """The runs that `--reuse-from` has named."""
+    records_hosts: bool = False
+    """Whether every command since the run began has recorded the hosts that it reached."""
 
     identities: dict[str, Any] = Field(default_factory=dict)
     """The settings, data hashes and prompts behind the stored replies. A resume must match them."""

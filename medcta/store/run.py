@@ -102,6 +102,7 @@ class RunFolder:
         """The run in this folder, started now if there is none."""
         if not (path / "run.json").exists():
             manifest = Manifest(started=now(), format_version=FORMAT_VERSION, package_version=__version__)
+            manifest.records_hosts = not any(path.glob("*"))
             with storing(path):
                 write_atomic(path / "run.json", manifest.model_dump_json(indent=1))
         return RunFolder(path)
