@@ -54,8 +54,8 @@ class Parameter:
                 names = (referred(value.get("reference")) for value in found if isinstance(value, dict))
                 return [name for name in names if name and self.only in ("", name.partition("/")[0])]
             case "token":
-                chosen = (v for v in found if not self.only or values_at(v, "system") == [self.only])
-                return [token for value in chosen for token in _tokens(value)]
+                found = [v for v in found if values_at(v, "system") == [self.only]] if self.only else found
+                return [token for value in found for token in _tokens(value)]
             case "boolean":  # `deceased` is true for a date of death too, and false if neither is there
                 return [str(any(found)).lower()] if found or "deceasedBoolean" in self.paths else []
             case "date":

@@ -11,7 +11,16 @@ from jiter import from_json
 
 from medcta.benchmarks.medagentbench.tasks import dig, is_number, items
 from medcta.errors import InputError
-from medcta.files import MAX_DEPTH, MAX_FILE_BYTES, accessing, digest, parse_json, read_text, too_deep
+from medcta.files import (
+    MAX_DEPTH,
+    MAX_FILE_BYTES,
+    accessing,
+    contents,
+    digest,
+    parse_json,
+    read_text,
+    too_deep,
+)
 
 Resource = dict[str, Any]
 MAX_RESOURCES = 2_000_000
@@ -110,11 +119,12 @@ def _values(path: Path) -> Iterator[tuple[str, Any]]:
 
 def _parse(text: str, where: str) -> Any:
     """As `parse_json`, in a quarter of the time. Equal strings are shared, which halves the memory."""
-    with contextlib.suppress(ValueError):  # `parse_json` names the fault, or reads half of a surrogate pair
+    try:
         value = from_json(text.encode(), catch_duplicate_keys=True)
-        if text.count("{") + text.count("[") <= MAX_DEPTH or not too_deep(value):
-            return value
-    return parse_json(text, where)
+    except ValueError:  # `parse_json` names the fault, or reads half of a surrogate pair
+        return parse_json(text, where)
+    may_be_deep = text.count("{") + text.count("[") > MAX_DEPTH
+    return parse_json(text, where) if may_be_deep and too_deep(value) else value
 
 
 def _with_patients_linked(records: list[Resource]) -> list[Resource]:
@@ -126,7 +136,7 @@ def _with_patients_linked(records: list[Resource]) -> list[Resource]:
     if not any(map(is_unlinked, records)):
         return records
     names = {f"urn:uuid:{r['id']}": f"{r['resourceType']}/{r['id']}" for r in records}
-    records = [_relink(resource, names) for resource in records]
+    records = _relinked(records, names)
     if lost := next(filter(is_unlinked, records), None):
         raise InputError(
             f"{lost['resourceType']}/{lost['id']}: refers to its patient by a urn: that none of the files "
@@ -145,7 +155,7 @@ def _unpack(value: Any, where: str) -> list[Resource]:
         for number, entry in enumerate(items(value, "entry"), 1)
     ]
     names = {url: f"{r['resourceType']}/{r['id']}" for url, r in entries if url.startswith("urn:")}
-    return [_relink(resource, names) if names else resource for _, resource in entries]
+    return _relinked([resource for _, resource in entries], names)
 
 
 def _with_put_id(entry: Any) -> Any:
@@ -162,19 +172,15 @@ def identified(resource: Any, where: str) -> Resource:
     for field, (valid, wanted) in _GRADED_FIELDS.get(kind, {}).items():
         if (value := dig(resource, *field.split("."))) is not None and not valid(value):
             raise InputError(f"{where}: {field} is {str(value)[:60]!r}, and should be {wanted}")
+    if isinstance(name := resource.get("id"), str) and name:
+        return resource  # type: ignore[no-any-return]
     # An id is made from the place in the file, since two results can be alike in every field.
-    return {**resource, "id": str(resource.get("id") or digest([resource, Path(where).name]))}
+    return {**resource, "id": str(name or digest([resource, Path(where).name]))}
 
 
-def _relink(value: Any, names: dict[str, str]) -> Any:
-    """Turn a bundle's `urn:uuid:` references into ones that a search can follow."""
-    if isinstance(value, list):
-        return [_relink(item, names) for item in value]
-    if isinstance(value, dict):
-        return {
-            key: names.get(item, item)
-            if key == "reference" and isinstance(item, str)
-            else _relink(item, names)
-            for key, item in value.items()
-        }
-    return value
+def _relinked(records: list[Resource], names: dict[str, str]) -> list[Resource]:
+    """Turn a bundle's `urn:uuid:` references, in place, into ones that a search can follow."""
+    for item in contents(records) if names else ():
+        if isinstance(item, dict) and isinstance(reference := item.get("reference"), str):
+            item["reference"] = names.get(reference, reference)
+    return records

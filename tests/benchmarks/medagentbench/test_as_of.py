@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from medcta.benchmarks.medagentbench.as_of import as_of
+from medcta.files import contents
 from tests.support.fhir_queries import Queries
 from tests.support.hapi_pages import over
 
@@ -219,3 +220,35 @@ def test_now_and_today_in_a_query_are_the_tasks():
     search = over([result], NOW)
     totals = [search(["Observation"], [("date", v)])[1]["total"] for v in ("%today", "lt%now", "gt%now")]
     assert totals == [1, 1, 0]
+
+
+def test_malformed_records_and_queries_get_an_answer_or_a_refusal():
+    history = History(rng := random.Random(0))
+    queries = Queries(json.loads(json.dumps(history.records)), rng)
+    junk = [
+        None,
+        5,
+        True,
+        "",
+        "x",
+        "9999-12-31",
+        [],
+        [[1]],
+        {},
+        {"coding": 1},
+        {"start": {}},
+        {"reference": [1]},
+    ]
+    for element in [item for item in contents(history.records) if isinstance(item, dict)]:
+        if (name := rng.choice(list(element))) not in ("resourceType", "id", "meta") and rng.random() < 0.4:
+            element[name] = rng.choice(junk)
+    servers, statuses = [over(history.records), over(history.records, history.now)], set()
+
+    def damaged(text):
+        place = rng.randrange(len(text) + 1)
+        return text[:place] + rng.choice(["", "", "", *".:,|\\/*-é", "_has:"]) + text[place:]
+
+    for _ in range(1000):
+        path, query = queries.request()
+        statuses.add(rng.choice(servers)(damaged(path).split("/"), [(*map(damaged, p),) for p in query])[0])
+    assert statuses == {200, 400, 404}
