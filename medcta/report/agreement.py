@@ -63,19 +63,13 @@ def of_run(run: ScoredRun) -> list[Agreement]:
             episodes = [episode for _, dataset, episode in answer.episodes if dataset == name]
             for metric in (metric for metric in run.datasets[name].metrics if metric.rated):
                 subject = f"{name}, {metric.name}" + " (each criterion)" * (metric.rated == "rubric")
-                items[subject] += (
-                    i for i in _items(answer, episodes, metric, ratings[answer.id]) if i.grades
-                )
-    return [
-        found
-        for subject, rated in sorted(items.items())
-        for found in agreements(
-            subject,
-            [i.task for i in rated],
-            [i.grades for i in rated],
-            {_VERDICTS: [i.verdict for i in rated]},
-        )
-    ]
+                items[subject] += _items(answer, episodes, metric, ratings[answer.id])
+    found: list[Agreement] = []
+    for subject in sorted(items):
+        if rated := [item for item in items[subject] if item.grades]:
+            tasks, verdicts, grades = zip(*rated, strict=True)
+            found += agreements(subject, tasks, grades, {_VERDICTS: verdicts})
+    return found
 
 
 def as_tables(found: Sequence[Agreement]) -> list[Table]:

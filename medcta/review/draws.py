@@ -9,7 +9,7 @@ from statistics import fmean
 from medcta.errors import InputError
 from medcta.report.scores import Choices
 from medcta.settings import naming, refuse_unknown
-from medcta.store.ratings import Answer, Draw, Rating, Ratings, consensus
+from medcta.store.ratings import Answer, Draw, Rating, Ratings
 from medcta.store.run import RunFolder, ScoredRun
 
 log = logging.getLogger(__name__)
@@ -60,13 +60,12 @@ def drawn_before(answers: Sequence[Answer], draws: Collection[Draw]) -> list[Ans
 def disputed(
     answers: Sequence[Answer], ratings: Mapping[str, Mapping[str, Rating]], rater: str
 ) -> list[Answer]:
-    """The answers on which the other raters are evenly split: as a whole, on a criterion, or on harm."""
+    """The answers on which the other raters are evenly split: as a whole or on a criterion."""
 
     def is_split(answer: Answer) -> bool:
         others = {name: r for name, r in ratings.get(answer.id, {}).items() if name != rater.casefold()}
         whole, criteria = answer.verdicts(others)
-        harms = [rating.harm for rating in others.values() if rating.harm is not None]
-        return any(each and each.is_split for each in (whole, *criteria, consensus(harms) if harms else None))
+        return any(each and each.is_split for each in (whole, *criteria))
 
     return list(filter(is_split, answers))
 

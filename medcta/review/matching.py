@@ -39,17 +39,14 @@ def store_sheets(run: ScoredRun, rows: Sequence[Row]) -> None:
             )
         new.append(rating)
         replaced += [rating.rater] * bool(earlier)
-        chosen += [answer.id] * (not own[0].id or answer.id not in drawn)
+        if (rating.value is not None or rating.criteria) and not (own[0].id and answer.id in drawn):
+            chosen.append(answer.id)
     store.add([*([Draw(how="chosen", answers=tuple(dict.fromkeys(chosen)))] if chosen else []), *new])
     store.close()
-    raters = ", ".join(dict.fromkeys(rating.rater for rating in new))
-    log.info(
-        "Stored %d ratings%s%s.", len(new), f" by {raters}" * bool(new), f"; {known} were there" * bool(known)
-    )
+    raters = f" by {', '.join(dict.fromkeys(rating.rater for rating in new))}" * bool(new)
+    log.info("Stored %d ratings%s.%s", len(new), raters, f" The run had {known} already." * bool(known))
     if chosen:
-        log.warning(
-            "%d of them are not from a sheet that this run drew, so they count as not random", len(chosen)
-        )
+        log.warning("%d are not from a sheet that this run drew, so they count as not random", len(chosen))
     for rater in dict.fromkeys(replaced):
         said = "%d earlier ratings by %s are replaced. Two people's sheets need two file names"
         log.warning(said, replaced.count(rater), rater)

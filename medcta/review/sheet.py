@@ -39,9 +39,12 @@ def write_sheet(run: Path, answers: Sequence[Answer], out: Path) -> None:
             write_atomic(out.parent / copies[image], png)
     if absent := [image for image in images if image not in copies]:
         log.warning("%d of %d images cannot be read, such as %s", len(absent), len(images), absent[0])
-    if copies:
-        log.info("Send the folder %s_images with the sheet", out.stem)
     write_atomic(out, "\ufeff" + sheet_text(run, answers, copies))  # Excel needs the mark to read UTF-8
+    log.info(
+        "Give each rater a copy%s. They write yes or no under rating and harm, from the top. Then:\n"
+        "  medcta run %s --mode eval --ratings FILE",
+        *(f", with the folder {out.stem}_images" * bool(copies), run),
+    )
 
 
 def answer_cell(seen: Shown) -> str:

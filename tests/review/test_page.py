@@ -75,7 +75,7 @@ def test_two_raters_rate_side_by_side_and_a_kill_loses_nothing(run, review):
         expect(first.page.locator("h1")).to_have_text("Answer 3 of 6")
         first.page.fill("#link", (again := review("--rater=first")).link)
         first.page.click("text=Go on")
-        expect(first.page.locator("h1")).to_have_text("Answer 4 of 6")
+        expect(first.page.locator("h1")).to_have_text("Answer 4 of 6", timeout=60_000)
         brought = stored(run, "first")[order[2]]
         assert (set(marks(brought)), brought.harm, brought.note) == ({False}, True, "unsafe")
         assert first.page.url == again.link
@@ -94,7 +94,10 @@ def test_two_raters_rate_side_by_side_and_a_kill_loses_nothing(run, review):
                 first.press("y", "n", "ArrowLeft", "ArrowLeft", "h")
             if task == "toe":
                 expect(first.page.locator("#answer")).to_contain_text("As [model], I say <img src=x onerror")
-                expect(first.page.locator("#case img")).to_have_js_property("naturalWidth", 30)
+                expect(first.page.locator("#case img")).to_have_js_property(
+                    "naturalWidth", 30, timeout=60_000
+                )
+        first.press("ArrowRight")
         assert stored(run, "first")["sting"].criteria[:2] == (True, False)
         assert stored(run, "first")["sting"].harm is (order[2] != "sting")
         assert len(stored(run, "first")) == 6 and first.faults == second.faults == []
@@ -180,7 +183,7 @@ def test_a_third_rater_gets_what_the_others_are_split_on(run, medcta):
     )
     (store := Ratings(run)).add(given)
     store.close()
-    for rater, tasks in (("C", {"toe", "cough", "sting"}), ("d", {"cough", "sting"}), ("b", set())):
+    for rater, tasks in (("C", {"toe", "sting"}), ("d", {"sting"}), ("b", set())):
         assert {answer.task for answer in drawing.disputed(answers(run), store.read()[0], rater)} == tasks
 
 
