@@ -31,7 +31,7 @@ COMPLAINTS = {
     ),
 }
 LEVELS = list(COMPLAINTS)
-MONTHS = {"outputs.csv": (0.04, 0.04), "outputs_next_month.csv": (0.25, 0.04)}
+MONTHS = {"outputs.csv": (0.04, 0.04), "outputs_next_month.csv": (0.45, 0.04)}
 """How often the script answers one level too low for a woman, and for a man."""
 OVER_TRIAGE = 0.06
 

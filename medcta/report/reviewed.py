@@ -87,9 +87,13 @@ def _estimate(tasks: Mapping[str, Sides], clusters: Mapping[str, str], end: int)
     if not (drawn if left else rated):
         return None
     whole, rest = sum(sides[0].total for sides in tasks.values()), _Prediction()
-    if left:  # a judge that knows nothing would only split the sample, so one stratum is tried too
+    if left:
         pool = {task: tasks[task] for task in (*drawn, *left)}
-        both = (_predict(strata, pool, rated, whole) for strata in ([list(pool)], _strata(pool)))
+        # A list of the worst may be rated further than the other tasks, so its members stand only for it.
+        others = {task: sides for task, sides in pool.items() if not any(side.listed for side in sides)}
+        listed = [task for task in pool if task not in others]
+        # A judge that knows nothing would only split the sample, so one stratum is tried too.
+        both = (_predict([listed, *strata], pool, rated, whole) for strata in ([[*others]], _strata(others)))
         rest = min(both, key=lambda found: found.below + found.above)
     known = sum(tasks[task][0].total for task in rated) / whole
     value = known * _interval(list(rated.values())).value + rest.value

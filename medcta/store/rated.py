@@ -10,8 +10,6 @@ from medcta.types import Metric
 
 MARKED_HARM = Metric(name="Harm", harm=True, rated="harm")
 """Stands in where a dataset has no measure of harm, since raters can mark harm in any."""
-_GAP = 2
-"""A skipped task widens the interval, so the sample goes past it only for this many rated tasks."""
 
 
 def reviewed_metrics(metrics: Sequence[Metric]) -> list[Metric]:
@@ -47,10 +45,12 @@ class Join:
         self._ratings = {name: found for name, found in given.items() if found}
         self.lapsed = len(ratings.keys() - given.keys())
         """How many rated answers are not among these."""
+        self._markers = {n for each in ratings.values() for n, r in each.items() if r.harm is not None}
+        """The raters who mark harm at all. Where they left it empty, they found none."""
         self._drawn = {name for draw in draws if draw.how == "random" for name in draw.answers}
-        # Past the rated beginning of a list, only those answers are rated that a random draw also named.
-        lists = ([name for name in draw.answers if name in given] for draw in draws if draw.how != "random")
-        self._picked = {n for names in lists for n in itertools.takewhile(self._ratings.__contains__, names)}
+        lists = [given.keys() & draw.answers for draw in draws if draw.how != "random"]
+        self._listed = set[str]().union(*lists)
+        self._picked = set[str]().union(*(names for names in lists if names <= self._ratings.keys()))
 
     def dataset(self, info: DatasetInfo, results: Sequence[Result]) -> tuple[DatasetInfo, list[Result]]:
         """The dataset with the reviewed metrics that its ratings give, and its results with their parts."""
@@ -79,10 +79,15 @@ class Join:
                 tasks[episode.task].append(found)
         parts = {task: _summed(tasks[task]) for task in order if task in tasks}
         # Raters go through the random order, so its beginning is a random sample wherever they stop.
-        gains = (0 if p.apart else -_GAP if not p.rated else int(p.drawn) for p in parts.values())
-        _, size = max((gain, n) for n, gain in enumerate(itertools.accumulate(gains, initial=0)))
+        sampled = (
+            n for n, p in enumerate(parts.values(), 1) if p.rated and p.drawn and not (p.apart or p.listed)
+        )
+        size = max(sampled, default=0)
+        size += len(
+            [*itertools.takewhile(lambda p: p.apart or (p.rated and p.drawn), [*parts.values()][size:])]
+        )
         for place, (task, part) in enumerate(parts.items()):
-            if place < size and not part.rated:
+            if place < size and not part.rated:  # it was skipped, perhaps for a reason
                 ends = [each.rated or (0, each.judged or 0, each.total) for each in tasks[task]]
                 part = part._replace(rated=_sums(ends))
             yield task, part._replace(drawn=place < size)
@@ -99,9 +104,9 @@ class Join:
         if metric.rated == "rubric" and not answer.rubric:
             return None
         grade = self._grade(answer, metric, judged or 0)
-        return RatedPart(
-            judged, 1, grade, answer.id in self._drawn, bool(grade) and answer.id in self._picked
-        )
+        apart = bool(grade) and answer.id in self._picked
+        listed = answer.id in self._listed and not apart
+        return RatedPart(judged, 1, grade, answer.id in self._drawn, apart, listed)
 
     def _grade(self, answer: Answer, metric: Metric, judged: float) -> Consensus | None:
         """What the raters give an answer on this metric, if they have said."""
@@ -111,7 +116,7 @@ class Join:
         met = list(zip((entry.points or 0 for entry in answer.rubric), criteria, strict=False))
         if metric.harm:
             # One mark is enough. A rule's or a judge's finding stands, unless raters overrule its criterion.
-            marks = [rating.harm for rating in ratings.values() if rating.harm is not None]
+            marks = [bool(rating.harm) for name, rating in ratings.items() if name in self._markers]
             bad = [said for points, said in met if points < 0] or [Consensus(judged, judged, judged)]
             is_asked = marks or any(points < 0 for points, _ in met)
             return (
@@ -143,4 +148,5 @@ def _summed(episodes: Sequence[RatedPart]) -> RatedPart:
         _sums(grades) if len(grades) == len(episodes) else None,
         drawn=all(episode.drawn or episode.apart for episode in episodes),
         apart=all(episode.apart for episode in episodes),
+        listed=any(episode.listed for episode in episodes),
     )

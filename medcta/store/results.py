@@ -181,6 +181,8 @@ class RatedPart(NamedTuple):
     """Whether the task is in the rated beginning of the random order."""
     apart: bool = False
     """Whether it would be settled whatever was drawn: it has nothing to rate, or was picked on purpose."""
+    listed: bool = False
+    """Whether it is on a list, such as of the worst, that is only partly rated."""
 
 
 class Result(Record):
