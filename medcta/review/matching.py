@@ -41,6 +41,7 @@ def store_sheets(run: ScoredRun, rows: Sequence[Row]) -> None:
         replaced += [rating.rater] * bool(earlier)
         if (rating.value is not None or rating.criteria) and not (own[0].id and answer.id in drawn):
             chosen.append(answer.id)
+    chosen = [] if drawn.issuperset(chosen) else chosen  # a drawn sheet that has lost its answer_id column
     store.add([*([Draw(how="chosen", answers=tuple(dict.fromkeys(chosen)))] if chosen else []), *new])
     store.close()
     raters = f" by {', '.join(dict.fromkeys(rating.rater for rating in new))}" * bool(new)

@@ -39,8 +39,7 @@ class Join:
     ) -> None:
         self._answers = {(m, d, e.task, e.repeat): a for a in answers for m, d, e in a.episodes}
         given = {
-            a.id: {n: r for n, r in ratings.get(a.id, {}).items() if r.value is not None or r.criteria}
-            for a in answers
+            a.id: {n: r for n, r in ratings.get(a.id, {}).items() if _says_something(r)} for a in answers
         }
         self._ratings = {name: found for name, found in given.items() if found}
         self.lapsed = len(ratings.keys() - given.keys())
@@ -78,14 +77,7 @@ class Join:
             if found := self._episode(episode, self._answer(result, episode), metric):
                 tasks[episode.task].append(found)
         parts = {task: _summed(tasks[task]) for task in order if task in tasks}
-        # Raters go through the random order, so its beginning is a random sample wherever they stop.
-        sampled = (
-            n for n, p in enumerate(parts.values(), 1) if p.rated and p.drawn and not (p.apart or p.listed)
-        )
-        size = max(sampled, default=0)
-        size += len(
-            [*itertools.takewhile(lambda p: p.apart or (p.rated and p.drawn), [*parts.values()][size:])]
-        )
+        size = _sample_size(list(parts.values()))
         for place, (task, part) in enumerate(parts.items()):
             if place < size and not part.rated:  # it was skipped, perhaps for a reason
                 ends = [each.rated or (0, each.judged or 0, each.total) for each in tasks[task]]
@@ -131,9 +123,20 @@ class Join:
         return Consensus(*(end if metric.clipped else max(end, 0) for end in earned))
 
 
+def _says_something(rating: Rating) -> bool:
+    return rating.value is not None or bool(rating.criteria or rating.harm)
+
+
 def _sums(ends: Sequence[Sequence[float]]) -> tuple[float, float, float]:
     least, likeliest, most = map(sum, zip(*ends, strict=True))
     return least, likeliest, most
+
+
+def _sample_size(parts: Sequence[RatedPart]) -> int:
+    """How far the raters got in the random order. Its beginning is a random sample wherever they stop."""
+    sampled = (n for n, p in enumerate(parts, 1) if p.rated and p.drawn and not (p.apart or p.listed))
+    last = max(sampled, default=0)
+    return last + len([*itertools.takewhile(lambda p: p.apart or (p.rated and p.drawn), parts[last:])])
 
 
 def _summed(episodes: Sequence[RatedPart]) -> RatedPart:
