@@ -60,11 +60,12 @@ def test_a_sheet_is_in_the_stored_order_and_is_stored_once(run, rows, store):
     assert len(draws(run)) == 1
 
 
-def test_only_the_rated_beginning_of_a_sheet_is_a_random_sample(run, rows, store):
+def test_a_row_that_a_rater_passed_over_could_be_anything(run, rows, store):
     tasks = [answer.task for answer in answers(run)]
     assert store(save("a.csv", edited(rows, **{task: {"rating": ""} for task in tasks[3:5]}))).status == 0
     parts = RunFolder(run).load().results[0].rated["Accuracy_reviewed"]
-    assert [parts[task].drawn for task in tasks] == [True] * 3 + [False] * 3 and parts[tasks[5]].rated
+    assert all(parts[task].drawn for task in tasks)
+    assert [parts[task].rated[::2] == (0, 1) for task in tasks] == [False] * 3 + [True] * 2 + [False]
 
 
 def test_a_sheet_still_matches_after_excel(run, rows, store):
