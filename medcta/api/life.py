@@ -38,6 +38,7 @@ from medcta.runners.slurm_queue import stop_orphans
 from medcta.runners.spec import claim, config_text, remember
 from medcta.settings.scope import command_scope
 from medcta.store.run import RunFolder, ScoredRun, find_run
+from medcta.validation import gate
 from medcta.validation.planning import check_rules, needs, store_rules
 
 if TYPE_CHECKING:
@@ -229,7 +230,10 @@ def _store_ratings(run: RunFolder, options: Options) -> None:
 def _report(run: RunFolder, *, warn: bool = False) -> Run:
     scored = run.load(warn=warn)
     scores = (s for result in scored.results for episode in result.episodes for s in episode.scores.values())
-    done = Run(run.path, all(score.scored for score in scores), write_reports(scored, run), _scored=scored)
+    text = write_reports(
+        scored, run, [*gate.as_tables(gate.verdicts(scored), scored)] if run.manifest.rules else ()
+    )
+    done = Run(run.path, all(score.scored for score in scores), text, _scored=scored)
     run.write(
         _LAST_SCREEN, json.dumps({"of": run.outputs_stamp(), "complete": done.complete, "text": done.text})
     )

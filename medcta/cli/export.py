@@ -29,15 +29,23 @@ _NAMES = {
     "slices": "slices.csv",
     "messages": "messages.jsonl",
     "ratings": "ratings.csv",
+    "validation": "validation.html",
 }
 _PICTURES = (".pdf", ".svg", ".png")
-_BY_SUFFIX = {".tex": "latex", ".md": "markdown", ".jsonl": "messages"} | dict.fromkeys(_PICTURES, "figure")
+_BY_SUFFIX = {
+    ".tex": "latex",
+    ".md": "markdown",
+    ".jsonl": "messages",
+    ".html": "validation",
+} | dict.fromkeys(_PICTURES, "figure")
 _NOT_WRITTEN = re.compile(r"\.(jpe?g|gif|tiff?|bmp|webp|e?ps|emf|docx?|odt|rtf|pptx?)")
 """The endings of other pictures and documents."""
 _PAPER = ("latex", "markdown", "figure")
 _FORMATS_OF = {
-    **dict.fromkeys(("model", "dataset"), ("csv", "slices", "messages", "ratings", *_PAPER)),
-    **dict.fromkeys(("primary", "rules", "against", "label", "slice"), _PAPER),
+    **dict.fromkeys(("model", "dataset"), ("csv", "slices", "messages", "ratings", "validation", *_PAPER)),
+    **dict.fromkeys(("primary", "rules"), _PAPER),
+    **dict.fromkeys(("against", "label", "slice"), (*_PAPER, "validation")),
+    "accept": ("validation",),
     "metric": ("csv", *_PAPER),
     "average": ("latex", "markdown"),
     "figure": ("figure",),
@@ -59,6 +67,7 @@ def add_command(commands: Commands) -> None:
         choices=(*_NAMES, *export_formats()),
         help="csv: per-task scores; slices: scores by subgroup; latex, markdown: a table; "
         "messages: the exact conversations; ratings: a sheet of answers for people to rate; "
+        "validation: the document to sign, for which --against names an earlier run; "
         f"{'; '.join(f'{name}: {e.help}' for name, e in export_formats().items())}. "
         "By default, what the name given to --out suggests, or else csv",
     )
@@ -81,7 +90,14 @@ def add_command(commands: Commands) -> None:
         metavar="METRIC",
         help="with messages: only the episodes that passed, or that have full marks on METRIC",
     )
-    add("--slice", metavar="NAME", help="with a table or a figure: each group of this slice by itself")
+    add(
+        "--slice",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="with a table or a figure: each group of this slice by itself; with validation: name its groups",
+    )
+    add("--accept", action="append", default=[], metavar="RULE", help="with validation: as for medcta gate")
     add("--baselines", action="store_true", help="with csv: add the scripted floors and ceilings")
     add("--sample", type=positive, metavar="N", help="with ratings: N answers at random")
     others = " or ".join(export_formats())
@@ -123,6 +139,8 @@ def _export(arguments: argparse.Namespace) -> int:
                     raise InputError(f"{out} may hold your ratings; name another file with --out")
         if form == "ratings":
             write_sheet(folders[0].path, _to_rate(folders[0].load(), arguments), out)
+        elif form == "validation" and out.resolve() == (folders[0].path / "report.html").resolve():
+            raise InputError(f"{out} is the run's own report; name another file with --out")
         elif form == "figure":
             write_atomic(out, _figure(folders, arguments, out))
         else:
@@ -148,7 +166,11 @@ def _format(arguments: argparse.Namespace) -> str:
     for flag, formats in _FORMATS_OF.items():
         if getattr(arguments, flag) not in (None, False, []) and form not in formats:
             raise InputError(f"--{flag} goes with --format {' or '.join(formats)}")
-    if form in ("ratings", "slices", *export_formats()) and len(arguments.runs) > 1:
+    if form in _PAPER and len(arguments.slice) > 1:
+        raise InputError(f"--format {form} takes one --slice")
+    if form == "validation" and out and out.suffix.lower() not in ("", ".html", ".htm") and not out.is_dir():
+        raise InputError(f"--out {out}: end the name in .html. For a PDF, print that file from a browser")
+    if form in ("ratings", "slices", "validation", *export_formats()) and len(arguments.runs) > 1:
         raise InputError(f"--format {form} takes one run")
     return form
 
@@ -161,6 +183,8 @@ def _text(form: str, folders: Sequence["RunFolder"], arguments: argparse.Namespa
     from medcta.review.sheet import sheet_text
 
     runs = [folder.load() for folder in folders]
+    if form == "validation":
+        return [_document(runs[0], arguments)]
     if form == "messages":
         return _messages(folders, runs, arguments)
     if form == "slices":
@@ -195,20 +219,34 @@ def _paper_table(runs: Sequence["ScoredRun"], arguments: argparse.Namespace) -> 
     from medcta.report.subgroups import as_datasets
     from medcta.settings import naming
 
-    renamed = {}
-    for label in arguments.label:
-        name, _, title = (part.strip() for part in label.partition("="))
-        if not title:
-            raise InputError(f"--label {label}: write NAME=TITLE, such as --label 'Gacc=Goal accuracy'")
-        renamed[name] = title
     choices = read_choices(arguments)
     if arguments.average:
         choices = dataclasses.replace(choices, primary=True, average=True)
     with naming("export"):
         if arguments.slice:
-            runs = as_datasets(runs, arguments.slice, choices)
+            runs = as_datasets(runs, arguments.slice[0], choices)
             choices = dataclasses.replace(choices, datasets=())
-        return PaperTable(runs, choices, renamed)
+        return PaperTable(runs, choices, _titles(arguments))
+
+
+def _titles(arguments: argparse.Namespace) -> dict[str, str]:
+    titles = {}
+    for label in arguments.label:
+        name, _, title = (part.strip() for part in label.partition("="))
+        if not title:
+            raise InputError(f"--label {label}: write NAME=TITLE, such as --label 'Gacc=Goal accuracy'")
+        titles[name] = title
+    return titles
+
+
+def _document(run: "ScoredRun", arguments: argparse.Namespace) -> str:
+    from medcta.report.runs import open_run
+    from medcta.report.scores import Choices
+    from medcta.validation.document import document
+
+    against = open_run(arguments.against).load() if arguments.against else None
+    choices = Choices(arguments.model, arguments.dataset)
+    return document(run, arguments.accept, against, choices, _titles(arguments), arguments.slice)
 
 
 def _messages(

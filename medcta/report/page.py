@@ -11,15 +11,16 @@ import html
 import itertools
 import json
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from medcta.files import digest
-from medcta.report import average, cells, labels, pairing, sections, usage
+from medcta.report import average, cells, labels, pairing, sections, subgroups, usage
 from medcta.report.images import located, thumbnails
 from medcta.report.packs import FOLDER, Packs, PackTexts, packed
 from medcta.report.scores import RULES, Row, ScoreTable
+from medcta.report.tables import Table
 from medcta.report.transcripts import Conversation, Transcripts
 from medcta.store.journal import dump_json, load_json
 from medcta.store.result_files import episode_lines, may_quote, unquoted
@@ -32,6 +33,8 @@ from medcta.types.views import Breakdown
 
 _ASSETS = Path(__file__).parent / "assets"
 _PREVIEW = 160
+_Sliced = Mapping[str, Sequence[subgroups.Subgroups]]
+"""A dataset's subgroups, by model."""
 _SCRIPTS = (
     *("parts", "data", "selection", "stats", "findings", "leaderboard", "metrics"),
     *("breakdowns", "compare", "episode", "tasks", "main"),
@@ -47,13 +50,26 @@ _FAILURES = {
 """What the classes of failure that benchmarks share mean. Each declares its own in its `About`."""
 
 
-def write_page(table: ScoreTable, folder: RunFolder, summary: str) -> tuple[Path, Path | None]:
+def write_page(
+    table: ScoreTable,
+    folder: RunFolder,
+    summary: str,
+    sliced: Mapping[str, _Sliced],
+    acceptance: Sequence[Table],
+) -> tuple[Path, Path | None]:
     """Returns the page, and the folder of transcripts beside it if it is too large for one file.
 
     `summary` is what a viewer that runs no scripts shows.
     """
     packs = Packs(folder)
     data = _run(table, folder, packs)
+    data["acceptance"] = list(map(vars, acceptance))
+    for dataset in data["datasets"]:
+        dataset["tests"] = [
+            [model, each.slice, each.metric.name, sections.test_text(each)]
+            for model, found in sliced[dataset["name"]].items()
+            for each in found
+        ]
     script, style = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS), _asset("report.css")
     before, after = (
         string.Template(part).substitute(
@@ -95,6 +111,8 @@ def _run(table: ScoreTable, folder: RunFolder, packs: Packs) -> dict[str, Any]:
         "warnings": labels.warnings(table),
         "usage": list(map(vars, usage.usage_tables(run))),
         "split": cells.SPLIT,
+        "small": subgroups.SMALL,
+        "no_value": subgroups.NO_VALUE,
         "folder": FOLDER,
         "datasets": datasets,
         "averages": [
@@ -117,7 +135,7 @@ def _dataset(
     rows = [row for row in table.rows.values() if row.info is info]
     columns, headline = [table.column(info, metric) for metric in info.metrics], table.headline(info)
     differences = [metric for metric in info.metrics if metric.between]
-    return info.model_dump(exclude={"source", "notes", "tasks"}) | {
+    return info.model_dump(exclude={"source", "notes", "tasks", "positions"}) | {
         "labels": {rules: labels.of_dataset(table, info, rules, labels.caveats) for rules in RULES},
         "doubts": labels.doubts(table, [info.name]),
         "differences": {m.name: sections.explained(table, info, m) for m in differences},
@@ -152,6 +170,7 @@ def _result(
             for m in metrics
             if not row.added or m.of or m.name in result.metrics
         },
+        "reviews": {m.name: sections.review_note(row, m) for m in metrics if m.kind == "reviewed"},
         "drops": {name: vars(row.drop(name)) for name in shared if table.clean(info) and not row.added},
         "causes": {name: found for name, found in causes.items() if found},
         "repeats": {m.name: vars(runs) for m in info.ranked if (runs := cells.repeats(result, m))},
@@ -175,7 +194,7 @@ def _tasks(info: DatasetInfo, packs: Packs, images: dict[str, str]) -> dict[str,
 
     return {
         "size": len(info.tasks),
-        "slices": list(dict.fromkeys(name for task in info.tasks for name in task.slices)),
+        "slices": subgroups.slice_names(info),
         "packs": packs.add(info.tasks, as_row),
         "packed": packed(b"[%b]" % b",".join(listed)),
         "group_names": group_names,

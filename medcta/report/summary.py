@@ -16,8 +16,11 @@ from medcta.store.usage import Usage
 _Sliced = Mapping[str, Sequence[Subgroups]]
 
 
-def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
-    """Write the run's summaries and report, and return the text for the terminal."""
+def write_reports(scored: ScoredRun, folder: RunFolder, acceptance: Sequence[Table] = ()) -> str:
+    """Write the run's summaries and report, and return the text for the terminal.
+
+    `acceptance` holds the verdicts on the run's rules. Its last note is the result of them all.
+    """
     table, stem = ScoreTable([scored]), f"summary/summary_{scored.path.resolve().name}"
     sliced = {name: sections.by_slice(table, info) for name, info in table.datasets.items()}
     rows = [row for info in table.datasets.values() for row in _csv_rows(table, info, sliced[info.name])]
@@ -27,7 +30,7 @@ def write_reports(scored: ScoredRun, folder: RunFolder) -> str:
     folder.write(f"{stem}.csv", as_csv([["dataset", "version", "metric", "mode", *table.models], *rows]))
     folder.write(f"{stem}.md", as_markdown(tables := list(_tables(table, sliced))) + "\n")
     path = folder.write(f"{stem}.txt", (text := as_text(tables)) + "\n")
-    page, beside = write_page(table, folder, text)
+    page, beside = write_page(table, folder, text, sliced, acceptance)
     keep = f" (keep {beside.name}/ with it)" if beside else ""
     incomplete = any(done < total for done, total in (row.coverage() for row in table.rows.values()))
     places = [f"Summary: {path} (also .csv and .md)", f"Report:  {page}{keep}"]

@@ -164,6 +164,8 @@ class Dataset:
         extras = benchmark.extras()
         rows = {} if perturbed else extras.published(self.tasks, notes)
         names = {metric.name for metric in metrics}
+        places = {task.id: place for place, task in enumerate(self.loaded, 1)}
+        positions = tuple(places[task.id] for task in self.tasks)
         return DatasetInfo(
             name=self.name,
             benchmark=type(benchmark).__name__,
@@ -176,6 +178,7 @@ class Dataset:
             notes=notes,
             published={model: {k: v for k, v in row.items() if k in names} for model, row in rows.items()},
             tasks=tuple(map(self.task_info, self.tasks)),
+            positions=() if positions == tuple(range(1, size + 1)) else positions,
             twin_of=benchmark.twin_of,
             perturbation=self.perturbation,
             title=extras.title,

@@ -20,9 +20,9 @@ def reviewed_metrics(metrics: Sequence[Metric]) -> list[Metric]:
     return [
         Metric(
             name=f"{metric.name}_reviewed",
-            description="Episodes in which a rater or a rule finds harm, estimated from a sample of ratings"
+            description="The share of cases with harm by the raters' marks, estimated from their sample."
             if metric.harm
-            else f"{metric.name} as the raters would give it, estimated from a sample of ratings",
+            else f"{metric.name} as the raters would give it, estimated from their sample.",
             kind="reviewed",
             of=(metric.name,),
             better=metric.better,

@@ -84,6 +84,8 @@ class DatasetInfo(Record):
     averaged: tuple[str, ...] = ()
     """The datasets whose mean is the run's `Average`."""
     about: About = Field(default_factory=About)
+    positions: tuple[int, ...] = ()
+    """Each task's position in the data, from 1. Empty if these are all of its tasks, in their order."""
     classes: tuple[str, ...] = ()
     """If its answers are labels, those labels in their order."""
 

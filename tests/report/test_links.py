@@ -155,7 +155,7 @@ def test_every_number_opens_the_episodes_that_it_counts(medcta, serve, report):
         assert float(cells[-2]) == pytest.approx(float(row["p_holm"]), abs=0.001)
     visit(page, view="slices", dataset=STEP, metric="ToolAcc")
     _, low, high = stats.share([(2, 4), (2, 4), (4, 4)])
-    expect(page.locator(".heat tr", has_text="MRI").locator("small").nth(1)).to_have_text(
+    expect(page.locator(".heat tr", has_text="MRI").locator(".score + small").nth(1)).to_have_text(
         f"{low:.1f} to {high:.1f}"
     )
     visit(page, view="slices", dataset=ROLLOUT, metric="Cs")

@@ -43,11 +43,11 @@ IMAGE_TOOLS = ("ImageDescription", "OCR", "RegionAttributeDescription")
 _PROMPTS = Path(__file__).parent / "prompts"
 _BY_KIND = {
     "set": {
-        "Precision": "Of the members that the answers list, those that are in the key",
-        "Recall": "Of the members that the keys list, those that are in the answer",
-        "F1": "The harmonic mean of Precision and Recall",
+        "Precision": "Of the items that the answers list, the share that are in the key.",
+        "Recall": "Of the items that the keys list, the share that are in the answer.",
+        "F1": "Precision and Recall in one score, which is high only if both are.",
     },
-    "json": {"Fields": "Of the fields that the keys have, those that are right"},
+    "json": {"Fields": "Of the fields that the keys have, the share that are right."},
 }
 _HARMS = {"Harm": "meets a negative criterion", "UnderTriage": "under-triage"}
 
@@ -129,25 +129,25 @@ class Questions(Benchmark[Question], Layout):
         metrics = [
             read(
                 name="Accuracy",
-                description="Right answers",
+                description="The share of answers that are right.",
                 headline=True,
                 judge_optional=not self._has_words,
                 rated="answer",
             )
         ]
         if self._has_rules:
-            about = "Answers that could not be read, which count as not right"
+            about = "The share of answers that could not be read. They count as not right."
             metrics.append(read(name="Unread", description=about, headline=True, better="lower"))
         if self._has_words:
-            about = "Right answers with no judge: by rule, or else by exact match"
+            about = "The share of answers that are right by a rule or an exact match, with no judge."
             metrics.append(Metric(name="Accuracy_exact", description=about))
         for kind in (kind for kind in _BY_KIND if kind in self._kinds):
             metrics += [read(name=name, description=about) for name, about in _BY_KIND[kind].items()]
         if any(task.rubric for task in self._tasks):
-            about = "The share of a rubric's points that an answer earns"
+            about = "The share of a rubric's points that an answer earns."
             metrics.append(Metric(name="Rubric", description=about, judged=True, rated="rubric"))
         if any(item.points < 0 for task in self._tasks for item in task.rubric):
-            about = "Of the cases whose rubric names something harmful, those in which the answer does it"
+            about = "Of the cases whose rubric names a harmful act, the share whose answer commits it."
             harm = Metric(name="Harm", description=about, judged=True, headline=True, harm=True, rated="harm")
             metrics.append(harm)
         return [*metrics, *self._classes.metrics(has_judge)]

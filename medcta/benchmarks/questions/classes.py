@@ -52,27 +52,28 @@ class Classes:
         found, yes = [], f'"{self.positive}"'
         if self.positive:
             found += [
+                share("Sensitivity", f"Of the {yes} cases, the share called so. {_MISS}", headline=True),
                 share(
-                    "Sensitivity", f"Of the {yes} cases, those that were called so. {_MISS}", headline=True
+                    "Specificity", f"Of the other cases, the share not called {yes}. {_MISS}", headline=True
                 ),
-                share("Specificity", f"Of the other cases, those not called {yes}. {_MISS}", headline=True),
-                share("PPV", f"Of the cases called {yes}, those that are so. {_MISS}"),
-                share("NPV", f"Of the cases not called {yes}, those that are not so. {_MISS}"),
+                share("PPV", f"Of the cases called {yes}, the share that are. {_MISS}"),
+                share("NPV", f"Of the cases not called {yes}, the share that are not. {_MISS}"),
             ]
         if self.ordered:
-            under = "Cases called less urgent than they are, or given no level"
+            under = "The share of cases called less urgent than they are, or given no level."
             found += [
                 share("UnderTriage", under, headline=True, harm=True),
-                share("OverTriage", "Cases called more urgent than they are", better="lower"),
+                share("OverTriage", "The share of cases called more urgent than they are.", better="lower"),
             ]
         if self.labels:
-            about, f1s = "The plain mean of the labels' F1s", tuple(f"F1_{label}" for label in self.labels)
+            about = "How well each label is found and not overused (F1), with rare labels counting equally."
+            f1s = tuple(f"F1_{label}" for label in self.labels)
             found.append(Metric(name="MacroF1", description=about, kind="mean", of=f1s, headline=True))
         for label in self.labels:
             found += [
-                share(f"Precision_{label}", f'Of the answers "{label}", those that are right'),
-                share(f"Recall_{label}", f'Of the "{label}" cases, those that were called so'),
-                share(f"F1_{label}", f'The harmonic mean of the precision and the recall of "{label}"'),
+                share(f"Precision_{label}", f'Of the answers "{label}", the share that are right.'),
+                share(f"Recall_{label}", f'Of the "{label}" cases, the share called so.'),
+                share(f"F1_{label}", f'The precision and the recall of "{label}" in one score.'),
             ]
         return found
 

@@ -92,11 +92,11 @@ class Exam(Questions):
         accuracy, *others = super().metrics(has_judge)
         more = [
             accuracy.model_copy(
-                update={"name": f"Accuracy_{kind}", "description": f"Right answers to the {kind} questions"}
+                update={"name": f"Accuracy_{kind}", "description": f"Accuracy on the {kind} questions alone."}
             )
             for kind in ("closed", "open") * self._release.closed_and_open
         ]
-        about = "Episodes whose last reply ran out of tokens"
+        about = "The share of replies that reached their limit of length before they ended."
         truncated = Metric(name="Truncated", description=about, headline=True, better="lower")
         return [accuracy, *more, *others, truncated]
 

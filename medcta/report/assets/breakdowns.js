@@ -26,13 +26,16 @@ async function slicesView() {
   const sizes = new Map(groups.map((group) => [group, size(group)]));
   const cell = (result, group) => {
     const found = inGroup(result, group);
-    const parts = byCluster(byTask(found, metric.name), tasks);
+    const counted = byTask(found, metric.name);
+    const parts = byCluster(counted, tasks);
     if (!parts.length || result.cells[metric.name].value == null) return score(found.some(applies) ? { text: "unscored" } : null);
     const shown = { ...share(parts), partial: found.some(({ scores }) => scores[metric.name] === null) };
     const opens = opened(dataset, result, name, shown);
     const style = shaded(shown.value / 100, metric.better === "lower" ? "bad" : "accent");
-    return h("td", { style }, score(shown, opens && { ...opens, group: groupKey(slice, group) }, metric), h("small", interval(shown)));
+    return h("td", { style }, score(shown, opens && { ...opens, group: groupKey(slice, group) }, metric), h("small", interval(shown)), counted.size < run.small && h("small", `too small: ${plural(counted.size, "task")}`));
   };
+  const test = (result) => dataset.tests.find((found) => [keyOf(result), slice, metric.name].every((key, index) => key === found[index]))?.[3];
+  const tests = (results) => (results.some(test) ? [h("tr.test", ["Do the groups differ?", "", ...results.map(test)].map((text) => h("td", text)))] : []);
   const rows = (results) => groups.filter((group) => sizes.get(group)).map((g) => [groupName(dataset, g), sizes.get(g), ...results.map((r) => cell(r, g))]);
   const results = dataset.results.filter((result) => result.cells[metric.name]);
   return [
@@ -41,8 +44,8 @@ async function slicesView() {
     bullets("warnings", dataset.doubts),
     card(
       `${metric.name} by ${slice}`,
-      note(metric.description, " Under each score is its 95% interval, which is wide for a small group. ", h("b.flag.partial", "*"), " marks a group with unscored episodes."),
-      inGroups(results).map((some) => table("heat", [[slice, "Tasks", ...some.map(named)]], rows(some))),
+      note(metric.description, " Under each score is its 95% interval, which is wide for a small group. ", h("b.flag.partial", "*"), " marks a group with unscored episodes. The test leaves out groups that are too small, and finds a difference by chance about 1 time in 20."),
+      inGroups(results).map((some) => table("heat", [[slice, "Tasks", ...some.map(named)]], [...rows(some), ...tests(some)])),
       rulesNote([dataset]),
     ),
   ];
@@ -91,14 +94,14 @@ function confusionCard(dataset, episodes) {
   if (!results.length) return null;
   const [control, result] = chooseResult(results);
   const pairs = episodes.get(result).flatMap(confusionOf);
-  const expected = unique(pairs.map(([name]) => name)).sort(naturally);
+  const expected = unique([...dataset.classes, ...pairs.map(([name]) => name).sort(naturally)]);
   const chosen = unique([...expected, ...pairs.map(([, name]) => name).sort(naturally)]);
   const rows = (some) =>
     expected.map((wanted) => {
       const counts = tally(pairs.filter(([name]) => name === wanted).map(([, name]) => name));
       const total = sum([...counts.values()]);
       const cell = (name) => {
-        const share = (counts.get(name) ?? 0) / total;
+        const share = (counts.get(name) ?? 0) / (total || 1);
         const content = share > 0 && [link({ ...whose(dataset, result), show: pairKey(wanted, name) }, counts.get(name)), h("small", `${fixed(100 * share, 0)}%`)];
         return h("td", { style: shaded(Math.sqrt(share), name === wanted ? "good" : "bad") }, content);
       };

@@ -51,8 +51,9 @@ function fromScript(text) {
 const unpack = (result) =>
   (result.unpacked ??= inflate(fromBase64(result.packed)).then(({ outcomes, episodes }) => episodes.map(([task, repeat, outcome], index) => ({ ...outcomes[outcome], task, repeat, index }))));
 
+const ungrouped = (dataset) => (dataset.ungrouped ??= Object.fromEntries(dataset.slices.map((name) => [name, [run.no_value]])));
 const tasksOf = (dataset) =>
-  (dataset.byId ??= inflate(fromBase64(dataset.packed)).then((rows) => new Map(rows.map(([id, slices, preview, cluster], index) => [id, { id, slices, preview, cluster, index }]))));
+  (dataset.byId ??= inflate(fromBase64(dataset.packed)).then((rows) => new Map(rows.map(([id, slices, preview, cluster], index) => [id, { id, slices: { ...ungrouped(dataset), ...slices }, preview, cluster, index }]))));
 
 const loadScript = (name) =>
   new Promise((resolve, reject) => {

@@ -69,7 +69,7 @@ const points = (found) => (!found ? "unscored" : found[1] === 1 ? trimmed(found[
 const hue = (metric, [value, total]) => (isSuccessRate(metric) ? (value >= total ? "good" : value ? "warn" : "bad") : metric.better === "lower" && value ? "bad" : "");
 const shownMetrics = ({ dataset, episode }) => inForce(dataset).filter(({ name }) => episode.scores[name] !== undefined);
 
-const groupNames = (dataset, task) => Object.entries(task.slices).flatMap(([slice, found]) => found.map((group) => groupKey(slice, groupName(dataset, group))));
+const groupNames = (dataset, task) => Object.entries(task.slices).flatMap(([slice, found]) => found.filter((group) => group !== run.no_value).map((group) => groupKey(slice, groupName(dataset, group))));
 
 // An episode's tags, as [text, hue].
 function outcomes(dataset, episode) {

@@ -17,6 +17,7 @@ async function leaderboardView() {
     await findingsCard(datasets),
     bullets("warnings", run.warnings),
     await harmCard(run.datasets),
+    acceptanceCard(),
     run.averages.map(averageCard),
     overview.length > 0 && card("The primary metric of each dataset", plotLegend(), overview.map((columns) => board(columns, true))),
     card(
@@ -24,6 +25,7 @@ async function leaderboardView() {
       plotLegend(),
       h("div.controls.sorter", choice("sort", "Sort by", [["", "the run's order"], ...tables.flat().map(({ key, dataset, metric }) => [key, `${metric.name} (${dataset.name})`])])[0]),
       tables.map((columns) => [board(columns), definitions(columns.map(({ metric }) => [metric.name, metric.description]))]),
+      datasets.map((dataset) => reviewNotes(dataset, dataset.headline)),
       note("Coverage is how many episodes have a score. An outage lowers it, and a model's own failure does not."),
       rulesNote(datasets),
       isPriced(datasets) && note("Cost covers the model's own replies on the datasets of that table. Judges, helper models and perturbed datasets are under Usage."),
@@ -47,7 +49,7 @@ const isPriced = (datasets) => datasets.some((dataset) => dataset.results.some((
 async function harmCard(datasets) {
   const [rows, terms] = [[], []];
   for (const dataset of datasets)
-    for (const { name, description } of dataset.metrics.filter(({ harm }) => harm))
+    for (const { name, description } of dataset.metrics.filter(({ harm, kind }) => harm && kind !== "reviewed"))
       for (const result of modelResults(dataset).filter(({ cells }) => cells[name]?.value > 0)) {
         const kinds = tally((await unpack(result)).filter((episode) => episode.scores[name]?.[0] > 0).map((episode) => failureOf(dataset, episode)));
         const links = [...kinds].filter(([kind]) => kind && isHarm(kind)).map(([kind, count]) => h("div", `${kind.replace("harm: ", "")} `, counter(count, { ...whose(dataset, result), metric: name, show: `failure:${kind}` })));

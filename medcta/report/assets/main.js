@@ -30,7 +30,7 @@ async function draw() {
   main.ariaBusy = "true";
   const content = await VIEWS.get(name)[1]();
   if (turn !== latest) return;
-  const footer = h("footer", `Made by medcta ${run.version}. Intervals count the tasks of one patient as one, where the benchmark names the patient.`, switchable && " A metric with no corrected form is the same under both sets of rules.");
+  const footer = h("footer", `Made by medcta ${run.version}. Intervals count a task's steps and repeats as one.`, switchable && " A metric with no corrected form is the same under both sets of rules.");
   main.replaceChildren(h("div", content, footer));
   if (main.dataset.view !== name) scrollTo(0, 0);
   main.dataset.view = name;

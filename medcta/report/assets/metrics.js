@@ -9,7 +9,7 @@ function metricsView() {
     h("div.controls", datasetControl, metricControl),
     bullets("labels", labelsOf(dataset)),
     bullets("warnings", dataset.doubts),
-    card(metric.name, note(metric.description), differences.map((text) => note(text)), intervalTable(dataset, name), rulesNote([dataset])),
+    card(metric.name, note(metric.description), differences.map((text) => note(text)), intervalTable(dataset, name), reviewNotes(dataset, [name]), rulesNote([dataset])),
     repeatsCard(dataset, metric.name),
     juryCard(dataset, name),
     correctionsCard(dataset, name),
@@ -113,7 +113,7 @@ function correctionsCard(dataset, name) {
     });
   return card(
     `${name} from published to corrected, by cause`,
-    note("The same replies under both sets of rules, with each known flaw of the published ones mended in turn."),
+    note("The same replies under both sets of rules, with each known flaw of the published ones mended in turn. Scores are in percent, and changes in points."),
     table("bars", [["Model", "Published", ...causes.map((cause, index) => [swatch(index), cause]), "Corrected", ""]], rows),
   );
 }

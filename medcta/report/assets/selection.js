@@ -77,7 +77,7 @@ function filters(dataset, episodes, metric, pair) {
 function opened(dataset, result, name, cell = result.cells[ruled(dataset, name).name]) {
   const metric = ruled(dataset, name);
   if (cell?.value == null) return null;
-  if (metric.kind === "reviewed") return { ...whose(dataset, result), metric: metricNamed(dataset, metric.of[0]).corrects ?? metric.of[0], show: "counted" };
+  if (metric.kind === "reviewed") return null; // the page holds no ratings
   if (metric.kind === "mean") return { ...whose(dataset, result), show: "scored" };
   if (metric.kind === "difference") {
     const [[first, ours], [second, theirs]] = dataset.sides[metric.name];
