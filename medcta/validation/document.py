@@ -223,21 +223,23 @@ class _Parts:
             yield Table(self._who(row), header, lines, notes)
 
     def scores(self) -> Iterator[Table]:
+        explained: set[str] = set()
         for row in self._rows:
             lines, notes = [], []
             for metric in self._metrics(row):
-                cell = row.cell(metric.name)
+                cell, title = row.cell(metric.name), self._shown.title(metric.name)
                 score = (
-                    _figure(cell, metric.kind == "difference") + " (at or below the floor)" * cell.at_floor
+                    _figure(cell, metric.kind == "difference") + ", no better than the floor" * cell.at_floor
                 )
-                lines.append(
-                    (self._shown.title(metric.name), score, str(cell.tasks or ""), metric.description)
-                )
+                meaning = "As above." if metric.description in explained else metric.description
+                lines.append((title, score, str(cell.tasks or ""), meaning))
+                notes += [
+                    "The floor is the best score of a script that ignores the question."
+                ] * cell.at_floor
                 if metric.kind == "reviewed" and (said := sections.review_note(row, metric)):
-                    notes.append(f"{self._shown.title(metric.name)}: {said}")
-            if any(row.cell(metric.name).at_floor for metric in self._metrics(row)):
-                notes.append("The floor is the best score of a script that ignores the question.")
-            notes += filter(None, [row.info.about.rules])
+                    notes.append(f"{title}: {said}")
+            notes = [note for note in dict.fromkeys([*notes, row.info.about.rules]) if note]
+            explained.update(filter(None, (metric.description for metric in self._metrics(row))))
             yield Table(self._who(row), ("Metric", "Score (95% interval)", "Cases", "Meaning"), lines, notes)
             if 0 < len(classes := row.info.classes) <= _MAX_CLASSES:
                 pairs = (pair for e in row.result.episodes if e.view for pair in e.view.confusion)

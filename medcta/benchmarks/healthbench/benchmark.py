@@ -175,7 +175,8 @@ class HealthBench(Benchmark[Conversation]):
         thinking = "".join(reply.thinking for reply in transcript.replies[-1:])
         entry = Entry(label="Reply", text=transcript.state or _reply(transcript), thinking=thinking)
         failure = scores["Score"].failure if "Score" in scores else None
-        return EpisodeView(entries=(entry,), answer=transcript.answer, failure=failure or None)
+        graded = None if transcript.state == _NO_PHYSICIAN else _reply(transcript) or None
+        return EpisodeView(entries=(entry,), answer=graded, failure=failure or None)
 
 
 def _reply(transcript: Transcript) -> str:

@@ -24,7 +24,7 @@ from medcta.benchmarks.medagentbench.tasks import (
     dig,
     items,
 )
-from medcta.benchmarks.medagentbench.writes import written_by
+from medcta.benchmarks.medagentbench.writes import Written, patient_of, written_by
 from medcta.types import Entry, EpisodeView, Score, TaskView
 from medcta.types.views import About, Breakdown, Mark
 
@@ -106,6 +106,7 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
     )
     published, corrected = scores["SuccessRate"], scores["SuccessRate_corrected"]
     leeway, key = _leeway(grader), _key(task, episode.chart)
+    is_keyed = task.kind != OWN or (task.has_key and not task.grader)
     verdict = Entry(
         label="Graded against the answer key",
         text=key,
@@ -120,7 +121,7 @@ def view_episode(task: EhrTask, episode: EhrEpisode, scores: Mapping[str, Score]
         entries=(*entries, verdict),
         answer=_answer(grader),
         orders=tuple(order for step in grader.steps for order in _orders(*step, _names(task))),
-        reference=(*_charted(task, episode.chart), *[Entry(label="Expected", text=key)] * (task.kind != OWN)),
+        reference=(*_charted(task, episode.chart), *[Entry(label="Expected", text=key)] * is_keyed),
         failure=mended.kind if mended else None,
         published=Breakdown(
             failure=None if published.value else fault.kind if fault else "failed by refsol.py"
@@ -169,7 +170,7 @@ def _key(task: EhrTask, chart: Chart) -> str:
 
 def expected_write(task: EhrTask, outline: Mapping[str, Any]) -> str:
     """A write that is called for, in words."""
-    given = {"subject": task.mrn or "of the task", **outline}
+    given = dict(outline) if Written(outline).patient else {**outline, "subject": patient_of(task)}
     if task.kind != OWN and (dose := given.pop("doseQuantity", None)):  # its dosage is at the top
         dosage = {key: given.pop(key) for key in ("rateQuantity", "route") if key in given}
         given["dosageInstruction"] = dosage | {"doseQuantity": dose | {"value": f"{dose['value']:g}"}}
