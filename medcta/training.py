@@ -186,6 +186,8 @@ async def open_dataset(
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(command_scope())
         loaded, policy = load_config(flags), ModelSpec(abbr="in training", provider=None)
+        if loaded.allow_hosts is not None:
+            raise InputError("allow_hosts guards only runs, so leave it out of a config for training")
         dataset = Dataset.load(benchmark := _chosen(loaded.datasets, name))
         with naming(f"dataset {dataset.name}"):
             if (agent := agent_of(benchmark, policy)).is_outside:

@@ -21,6 +21,7 @@ from medcta.config.planning import load_plan
 from medcta.config.stored import forget_silent
 from medcta.errors import InputError
 from medcta.files import read_json
+from medcta.hosts import check_hosts, guarding
 from medcta.logs import logging_to_file
 from medcta.parallel import in_thread
 from medcta.report import write_reports
@@ -28,6 +29,7 @@ from medcta.report.records import summary_frame, task_frame
 from medcta.report.runs import open_run
 from medcta.report.tables import as_text
 from medcta.review.matching import store_sheets
+from medcta.runners.destinations import destinations
 from medcta.runners.estimate import baselines_cost, preview
 from medcta.runners.plan import Plan
 from medcta.runners.playing import check_open_files
@@ -37,6 +39,7 @@ from medcta.runners.slurm import check_slurm, preview_jobs, run_slurm
 from medcta.runners.slurm_queue import stop_orphans
 from medcta.runners.spec import claim, config_text, remember
 from medcta.settings.scope import command_scope
+from medcta.store.hosts import recording_hosts
 from medcta.store.run import RunFolder, ScoredRun, find_run
 from medcta.validation import gate
 from medcta.validation.planning import check_rules, needs, store_rules
@@ -88,6 +91,11 @@ class _Job:
 
 async def carry_out(options: Options, on_start: Callable[[Path], None] = lambda _: None) -> Run:
     """`on_start` is told the run's folder before any request is sent. Work that blocks gets a thread."""
+    with guarding():
+        return await _carry_out(options, on_start)
+
+
+async def _carry_out(options: Options, on_start: Callable[[Path], None]) -> Run:
     job = await in_thread(lambda: _prepare(options))
     if isinstance(job, Run):
         return job
@@ -136,6 +144,7 @@ def _prepare(options: Options) -> _Job | Run:
     plan = replace(plan, evaluate=options.mode != "infer", rescore=options.mode == "eval")
     plan = replace(plan, borrows_from=options.borrows_from, rules=[*plan.rules, *options.rules])
     plan.check(reused)
+    hosts = check_hosts(destinations(plan))
     check_rules(plan, reused)
     if reused and plan.infer and options.reuse == "latest" and not source.run:
         _check_related(plan, reused)
@@ -155,7 +164,7 @@ def _prepare(options: Options) -> _Job | Run:
         return _Job(plan, flags, reused)
     if reused:
         claim(plan, reused)
-    text = asyncio.run(preview(plan, reused))
+    text = f"{asyncio.run(preview(plan, reused))}\n\n{hosts}"
     text += f"\n\n{as_text(needs(plan))}".rstrip()
     if options.slurm is not None:
         text += f"\n\n{preview_jobs(plan, reused)}"
@@ -203,7 +212,7 @@ def _working_on(run: RunFolder, job: _Job, command: str) -> Iterator[None]:
         store_rules(job.plan, run)
         run.manifest.commands.append(command)
         stamp = f"{time.strftime('%Y%m%d_%H%M%S')}_{len(run.manifest.commands)}"
-        with logging_to_file(run.path / "logs" / f"{stamp}.log"):
+        with logging_to_file(run.path / "logs" / f"{stamp}.log"), recording_hosts(run):
             saved = run.write(f"configs/{stamp}.py", config_text(job.plan, run.manifest))
             stop_orphans(run)
             try:
@@ -272,5 +281,7 @@ def _for_jobs(job: _Job, run: RunFolder) -> Flags:
 def _plan_in_job(flags: Flags, run: Path, plays: bool, debug: bool, log_file: Path) -> Iterator[Plan]:
     """A job reads the config for itself, so that no key has to be written down for it."""
     logging.getLogger("medcta").setLevel(logging.DEBUG if debug else logging.INFO)
-    with command_scope(), logging_to_file(log_file):
-        yield load_plan(flags, run=RunFolder(run), plays=plays)
+    with command_scope(), logging_to_file(log_file), guarding():
+        plan = load_plan(flags, run=(folder := RunFolder(run)), plays=plays)
+        with recording_hosts(folder):
+            yield plan

@@ -69,6 +69,8 @@ class Keywords(Settings):
 
     accept: Annotated[list[str], _Several] = Field(default_factory=list)
 
+    allow_host: Annotated[list[str] | None, _Several] = None
+
     data: _Path = None
     task: Annotated[list[str] | None, BeforeValidator(task_ids)] = None
     failed_in: _Path = None
@@ -158,6 +160,7 @@ def _flags(config: str | Mapping[str, Any], words: Keywords, dataset_keys: dict[
     for key in top_level.keys() & ENTRIES.keys() - {"judge", "models", "datasets"}:
         raise InputError(f"--set {key}: name one of its keys, as in {key}.KEY=VALUE")
     top_level |= {name: value for name in _TOP_LEVEL if (value := getattr(words, name)) is not None}
+    top_level |= {} if words.allow_host is None else {"allow_hosts": words.allow_host}
     if top_level.get("budget") == math.inf:
         top_level["budget"] = None
     overrides = [(key, value) for key, value in words.set if "." in key]

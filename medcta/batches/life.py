@@ -25,8 +25,9 @@ class BatchLife:
     def __init__(self, client: Client, book: BatchBook) -> None:
         self._book, self.service, self._name = book, service_of(client.spec.provider), client.caller.name
         # One transfer at a time, since each holds a whole batch in memory. A failed deletion stops no batch.
-        self._caller = Caller(self._name, Gate(1), 6 * client.spec.retry, _TIMEOUT)
-        self._deleter = Caller(self._name, Gate(1), 2, 60)
+        reaching = client.caller.reaching
+        self._caller = Caller(self._name, Gate(1), 6 * client.spec.retry, _TIMEOUT, reaching=reaching)
+        self._deleter = Caller(self._name, Gate(1), 2, 60, reaching=reaching)
 
     async def collect(self, batch: Batch, route: str, bodies: Mapping[str, Body]) -> Exception | None:
         """Store its replies. Without `bodies`, the batch is an earlier command's.

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 from medcta.errors import Outage, Stopped
+from medcta.hosts import is_loopback
 from medcta.llms import Anthropic, OpenAI
 from medcta.llms.faults import read_failure, status_inside
-from medcta.llms.transport import UNREADABLE, is_loopback
+from medcta.llms.transport import UNREADABLE
 from medcta.settings import excerpt
 from medcta.store.journal import dump_json
 

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, cast
@@ -18,6 +18,7 @@ from medcta.environments import Environment, PerturbationRules
 from medcta.environments.contract import Wrapping
 from medcta.environments.perturbations import PERTURBATIONS
 from medcta.environments.transcript import Transcript
+from medcta.hosts import Reaching
 from medcta.judge import Judge
 from medcta.judge.damage import ReferenceCopy
 from medcta.settings import Name, Settings, build, describe, refuse_unknown
@@ -165,6 +166,14 @@ class Benchmark(Settings, Generic[T]):
 
     def check(self, tasks: Sequence[T], agents: Sequence[AgentSettings], has_judge: bool) -> None:
         """Raise `InputError` if these agents cannot play these tasks. Sends no request."""
+
+    def playing_services(self, tasks: Sequence[T], agents: Sequence[AgentSettings]) -> Iterable[Reaching]:
+        """What `session` will reach, such as `Reaching("the FHIR server", url)`, for `allow_hosts`."""
+        return ()
+
+    def judging_services(self) -> Iterable[Reaching]:
+        """The same for `scoring`, in a run with a judge."""
+        return ()
 
     def cannot_perturb(self, name: str) -> str | None:
         """Why this perturbation makes no sense with these settings. The dataset then gets no such twin."""

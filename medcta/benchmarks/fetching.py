@@ -1,11 +1,14 @@
 """Downloading a benchmark's release."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import urljoin
 
-from medcta.errors import InputError
+from medcta.errors import InputError, Stopped
 from medcta.files import MAX_FILE_BYTES, accessing, write_atomic
+from medcta.hosts import NO_DOWNLOAD, Reaching, current_guard, from_hub
 
 log = logging.getLogger(__name__)
 
@@ -13,15 +16,23 @@ log = logging.getLogger(__name__)
 def fetch(url: str) -> bytes:
     import requests
 
-    content = bytearray()
+    def declare(response: requests.Response, **_: object) -> None:
+        if response.is_redirect:
+            stack.enter_context(Reaching(use, urljoin(response.url, response.headers["location"])))
+
+    content, use = bytearray(), "download of data"
     try:
-        with requests.get(url, stream=True, timeout=(10, 60)) as response:
+        with (
+            Reaching(use, url),
+            contextlib.ExitStack() as stack,
+            requests.get(url, stream=True, timeout=(10, 60), hooks={"response": declare}) as response,
+        ):
             response.raise_for_status()
             for chunk in response.iter_content(2**20):
                 content += chunk
                 if len(content) > MAX_FILE_BYTES:
                     raise InputError(f"{url} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB")
-    except requests.RequestException as error:
+    except (requests.RequestException, Stopped) as error:
         raise InputError(f"cannot download {url} ({error}). Give a copy with --data") from error
     return bytes(content)
 
@@ -41,11 +52,18 @@ def fetch_from_hub(repository: str, revision: str, patterns: list[str], folder: 
     from huggingface_hub import snapshot_download
 
     try:
-        path = snapshot_download(
-            repository, repo_type="dataset", revision=revision, allow_patterns=patterns, local_dir=folder
-        )
+        with from_hub("download of data") as offline:
+            path = snapshot_download(
+                repository,
+                repo_type="dataset",
+                revision=revision,
+                allow_patterns=patterns,
+                local_dir=folder,
+                local_files_only=offline,
+            )
     except Exception as error:  # the hub's errors, its HTTP library's and the disk's share no base class
         cause = str(error).strip().partition("\n")[0]
+        cause = cause if current_guard().allowed is None else f"{NO_DOWNLOAD}: run `medcta download` first"
         raise InputError(
             f"cannot download {repository} from Hugging Face ({cause}). Give a copy with --data"
         ) from error

@@ -1,7 +1,7 @@
 """Real tools for any benchmark: MedCTA's five, a user's functions, and those of MCP servers."""
 
 import contextlib
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, cast, get_args
@@ -12,6 +12,7 @@ from medcta.agents import RecordedModel
 from medcta.benchmarks.context import RunContext
 from medcta.environments.tools import Problem, observe
 from medcta.errors import InputError
+from medcta.hosts import Reaching, check_hosts
 from medcta.llms.pacing import Caller
 from medcta.tools.calls import Call, tool_arguments
 from medcta.tools.mcp_client import McpServer, McpTools, connect_mcp
@@ -91,6 +92,11 @@ async def open_tools(
         yield _Combined(servers, specs, {name: specs[name] for name in extra}), backends
 
 
+def tool_services(setting: ToolServerSetting, needed: Collection[str]) -> Iterable[Reaching]:
+    """What `open_tools` will reach."""
+    return () if isinstance(setting, str) else (setting or ToolServer()).services(needed)
+
+
 async def call_tool(tools: Tools, problem: Problem, model: RecordedModel, call: Call) -> Observation:
     """Run a checked call, and store its result so that a resumed run does not repeat it."""
     assert isinstance(call.arguments, dict), "the environment has checked the call"
@@ -140,6 +146,7 @@ async def _own_server(
 ) -> AsyncIterator[str]:
     from medcta.tools.server import serving
 
+    check_hosts(setting.model_copy(update={"mcp": []}).services(needed))  # what the MCP servers have left
     toolkit = Toolkit(
         setting, context.endpoints, lambda spec: context.shared_model(spec, "vision"), context.folder
     )

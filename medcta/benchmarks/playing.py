@@ -20,6 +20,7 @@ from medcta.environments.contract import MAX_OUTAGES
 from medcta.environments.perturbations import WRAPPERS, Perturbation, PerturbationLog
 from medcta.environments.tools import OPENING
 from medcta.environments.transcript import Transcript
+from medcta.hosts import Reaching
 from medcta.llms.spec import ModelSpec
 from medcta.parallel import together
 from medcta.types import Message, Score, Task
@@ -80,6 +81,11 @@ async def open_session(
 async def play_episode(
     benchmark: Benchmark[Any], session: Session, task: Task, model: RecordedModel
 ) -> Transcript:
+    with Reaching(f"an episode of {benchmark.abbr}"):
+        return await _play(benchmark, session, task, model)
+
+
+async def _play(benchmark: Benchmark[Any], session: Session, task: Task, model: RecordedModel) -> Transcript:
     rules = benchmark.perturbation_rules(task)
     withheld = benchmark.perturbation == "missing" and rules.can_withhold()
     own = await session.environment(rules.without_evidence() if withheld else task, model)

@@ -31,6 +31,12 @@ def add_set_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=purpose)
 
 
+def add_host_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-host", action="append", metavar="HOST", help="reach no host but these; repeatable"
+    )
+
+
 def add_reuse_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("-r", "--reuse", nargs="?", const="latest", metavar="TIMESTAMP", help=purpose)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from medcta.catalogue import dataset_flags, entries
 from medcta.cli.arguments import (
     Commands,
+    add_host_flag,
     add_judge_flags,
     add_reuse_flag,
     add_set_flag,
@@ -68,13 +69,22 @@ def add_command(commands: Commands) -> None:
     add_set_flag(parser, "any config key, such as judge.max_tokens=200")
     add("-w", "--work-dir", default="outputs/judge_check", metavar="DIR", help="holds the verdicts")
     add_reuse_flag(parser, "keep an earlier check's verdicts")
+    add_host_flag(parser)
     add("--dry-run", action="store_true", help="count the verdicts, and send nothing")
 
 
 def _check(arguments: argparse.Namespace) -> int:
+    from medcta.hosts import guarding
+
+    with guarding():
+        return _check_judges(arguments)
+
+
+def _check_judges(arguments: argparse.Namespace) -> int:
     import asyncio
 
     from medcta.config.schema import MAX_REPEATS
+    from medcta.hosts import check_hosts
     from medcta.judge_check import craft_md, healthbench
     from medcta.judge_check.asking import answered_datasets, grade
     from medcta.judge_check.assessment import as_rows, assess
@@ -82,7 +92,9 @@ def _check(arguments: argparse.Namespace) -> int:
     from medcta.report import agreement
     from medcta.report.runs import open_run
     from medcta.report.tables import as_csv, as_text
+    from medcta.runners.destinations import judging
     from medcta.settings import scrub
+    from medcta.store.hosts import recording_hosts
     from medcta.store.run import RunFolder, find_run
 
     if arguments.repeats > MAX_REPEATS:
@@ -113,14 +125,15 @@ def _check(arguments: argparse.Namespace) -> int:
         config = _config(arguments, arguments.source, arguments.data)
         datasets = answered_datasets(config.datasets)
         questions, notes = _questions(arguments, datasets, rated)
+    hosts = check_hosts(judging(config.judge, [found.benchmark for found in datasets.values()]))
     if arguments.dry_run:
-        print(*_cost(questions), *notes, sep="\n")
+        print(*_cost(questions), *notes, hosts, sep="\n")
         return 0
 
     folder = Path(arguments.work_dir).expanduser()
     run = RunFolder(find_run(folder, arguments.reuse)) if arguments.reuse else RunFolder.create(folder)
     again = command_line(arguments, "--reuse", run.path.name)
-    with run.held(), logging_to_file(run.path / "logs" / "judge_check.log"):
+    with run.held(), logging_to_file(run.path / "logs" / "judge_check.log"), recording_hosts(run):
         try:
             graded, labels = asyncio.run(
                 grade(questions, datasets.values(), config.judge, run, config.budget)
@@ -155,7 +168,13 @@ def _config(arguments: argparse.Namespace, source: str | None = None, data: str 
     from medcta.settings import naming
 
     recognised = None if _names_a_run(source) else flags_for(source, data)
-    names = "judge", "judge_base_url", "set", *(flag.key for flag in dataset_flags("judge-check"))
+    names = (
+        "judge",
+        "judge_base_url",
+        "set",
+        "allow_host",
+        *(flag.key for flag in dataset_flags("judge-check")),
+    )
     keywords = {name: getattr(arguments, name) for name in names}
     keywords["data"] = recognised.dataset_keys.get("path") if recognised else data
     flags = read_options(recognised.config if recognised else source, keywords).flags

@@ -6,7 +6,14 @@ import textwrap
 from typing import Any
 
 from medcta.catalogue import dataset_flags
-from medcta.cli.arguments import Commands, add_judge_flags, add_reuse_flag, add_set_flag, positive
+from medcta.cli.arguments import (
+    Commands,
+    add_host_flag,
+    add_judge_flags,
+    add_reuse_flag,
+    add_set_flag,
+    positive,
+)
 from medcta.files import shipped
 
 _EXAMPLES = """\
@@ -53,6 +60,7 @@ def add_command(commands: Commands) -> None:
     add_reuse_flag(parser, "continue a run of this config; the newest by default")
     add("-w", "--work-dir", metavar="DIR", help="holds the timestamped runs (default outputs/default)")
     add_set_flag(parser, "any config key, such as model.temperature=0.7")
+    add_host_flag(parser)
     add("--dry-run", action="store_true", help="estimate requests, tokens and cost, and send nothing")
     add(
         "--ratings",

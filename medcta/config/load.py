@@ -20,6 +20,7 @@ from medcta.config.schema import EpisodeLimits, RunConfig, known_keys
 from medcta.config.source import find_config, read_config
 from medcta.errors import InputError
 from medcta.files import anchored, replaced
+from medcta.hosts import Host, current_guard, read_host
 from medcta.llms.provider import RemoteProvider
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import reading_stored
@@ -74,6 +75,8 @@ def load_config(
     """`run` is the one that is continued. Without `plays`, its episodes are only scored."""
     source = source or read_source(flags)
     variables, run = source.variables, source.run or run
+    with naming("allow_hosts"):  # now, since building a user's classes runs their code
+        current_guard().allowed = _allowed_hosts(flags, variables, run)
     if source.run:
         variables = stored.run_variables(source.run, plays=plays)
         flags = stored.with_new_models(source.run, flags)
@@ -106,6 +109,21 @@ def load_config(
         new = [(m.abbr, d.abbr) for m in config.models for d in config.datasets if m.abbr not in known]
         config.only_pairs = [*source.run.manifest.pairs, *new]
     return config
+
+
+def _allowed_hosts(flags: Flags, variables: Mapping[str, Any], run: RunFolder | None) -> list[Host] | None:
+    """Only a flag can widen a run's list. A config that is given with `--reuse` can narrow it."""
+
+    def read(given: Any) -> list[Host] | None:
+        entries = (part for e in listed(given) for part in (e.split(",") if isinstance(e, str) else [e]))
+        return None if given is None else list(dict.fromkeys(map(read_host, entries)))
+
+    if "allow_hosts" in flags.top_level:
+        return read(flags.top_level["allow_hosts"])
+    own, kept = read(variables.get("allow_hosts")), read(run and run.manifest.config.get("allow_hosts"))
+    if own is None or kept is None:
+        return kept if own is None else own
+    return [h for h in dict.fromkeys([*kept, *own]) if all({h, Host(h.name)} & {*e} for e in (own, kept))]
 
 
 def is_run(folder: Path) -> bool:

@@ -73,6 +73,8 @@ class RunConfig(Settings):
     """Each adds a dataset `<abbr>+<name>` beside each clean one."""
     accept: Annotated[list[str], BeforeValidator(listed)] = Field(default_factory=list)
     """Acceptance rules, such as "Sensitivity >= 90 by sex"."""
+    allow_hosts: Any = None
+    """The only hosts that the run may reach, or None for any. `config/load.py` reads it."""
     work_dir: str = "outputs/default"
     slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     only_tasks: dict[str, list[str]] = Field(default_factory=dict)

@@ -13,6 +13,7 @@ from pydantic import PositiveInt, PrivateAttr
 
 from medcta.errors import Outage
 from medcta.files import contents, too_deep
+from medcta.hosts import is_loopback
 from medcta.llms.completions import cleaned
 from medcta.llms.faults import ADAPTATIONS, BROKEN_OFF, read_failure, read_finish, rejected, status_inside
 from medcta.llms.prices import bill
@@ -23,7 +24,6 @@ from medcta.llms.transport import (
     by_batch,
     connection_fault,
     events,
-    is_loopback,
     is_stream,
 )
 from medcta.llms.turns import Part, alternating, call_arguments, is_bound, system_text, tool_choice

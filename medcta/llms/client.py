@@ -15,6 +15,7 @@ from typing import Any
 
 from medcta.errors import InputError, Stopped, Unscored
 from medcta.files import contents, storable
+from medcta.hosts import Reaching
 from medcta.llms.cutting import CutDetector, counted_too_few, too_few_to_be_whole
 from medcta.llms.forms import calls_in_text
 from medcta.llms.pacing import Caller, Gate
@@ -264,7 +265,9 @@ class Endpoints:
                 server.kept = True
             name = f"{role} {spec.abbr} at {route(spec.address)}"
             patient = "retry" not in spec.model_fields_set
-            caller = Caller(name, gate, spec.retry, spec.timeout, self._check_budget, patient)
+            caller = Caller(
+                name, gate, spec.retry, spec.timeout, self._check_budget, patient, spec.reaching(role)
+            )
             self._callers.append(caller)
             self._clients[key] = Client(spec, caller, self, role)
         return self._clients[key]
@@ -295,11 +298,19 @@ class Endpoints:
         retry: int = 4,
         timeout: float = 120,
         paid: bool = True,
+        direct: bool = False,
     ) -> Caller:
         """The same treatment for a service that is not a model. `offline` stops only a `paid` one."""
         gate = self._gate(address, concurrency, query_per_second)
         allow = self.check_online if paid else lambda: None
-        caller = Caller(f"{name} at {route(address)}", gate, retry, timeout, allow)
+        caller = Caller(
+            f"{name} at {route(address)}",
+            gate,
+            retry,
+            timeout,
+            allow,
+            reaching=Reaching(name, address, direct),
+        )
         self._callers.append(caller)
         return caller
 

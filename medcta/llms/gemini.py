@@ -8,10 +8,11 @@ from pydantic import PrivateAttr
 
 from medcta.errors import Outage, Stopped
 from medcta.files import too_deep
+from medcta.hosts import is_loopback
 from medcta.llms.faults import UNSIGNED, WITHHELD, read_failure, read_finish, rejected
 from medcta.llms.prices import bill
 from medcta.llms.provider import RemoteProvider
-from medcta.llms.transport import UNREADABLE, connection_fault, is_loopback
+from medcta.llms.transport import UNREADABLE, connection_fault
 from medcta.llms.turns import Part, alternating, call_arguments, system_text, tool_choice
 from medcta.settings import excerpt, naming, require
 from medcta.types import FunctionCall, Message, Reply, Request

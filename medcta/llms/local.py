@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt
 
 from medcta.errors import InputError
 from medcta.files import anchored
+from medcta.hosts import NO_DOWNLOAD, from_hub
 from medcta.llms.provider import Provider
 from medcta.llms.turns import schema_in_words
 from medcta.parallel import in_thread
@@ -63,7 +64,10 @@ class Local(Provider):
 
         try:
             if not isinstance(try_to_load_from_cache(self.path, "config.json", revision=self.revision), str):
-                hf_hub_download(self.path, "config.json", revision=self.revision)
+                with from_hub(f"download of {self.path}") as offline:
+                    if offline:
+                        raise ValueError(f"{NO_DOWNLOAD}: run `hf download {self.path}` first")
+                    hf_hub_download(self.path, "config.json", revision=self.revision)
         except Exception as error:  # the hub's client passes on its HTTP library's errors too
             raise InputError(
                 f"{self.path!r} is neither a folder nor a model that Hugging Face gives us "

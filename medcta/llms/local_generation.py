@@ -14,6 +14,7 @@ import torch
 import transformers
 
 from medcta.errors import Stopped, Unscored
+from medcta.hosts import from_hub
 from medcta.llms.turns import call_arguments
 from medcta.settings import excerpt
 from medcta.types import FunctionCall, Message, Reply, Request
@@ -56,9 +57,15 @@ def generate(settings: "Local", request: Request, abandoned: threading.Event) ->
 
 
 def _load(settings: "Local") -> _Loaded:
+    with from_hub(f"download of {settings.path}") as offline:
+        return _read(settings, offline)
+
+
+def _read(settings: "Local", offline: bool) -> _Loaded:
     library: Any = transformers
     source = settings.source
     options = {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+    options["local_files_only"] = offline
     on_cpu = settings.device == "cpu" or (settings.device == "auto" and not torch.accelerator.is_available())
     # Its bar of tensors would be drawn over the run's own. The hub's bars for downloads stay.
     library.logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))

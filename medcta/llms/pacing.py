@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 from medcta.errors import Loading, Outage, RateLimited, Stopped, Unreachable, Unscored
+from medcta.hosts import Reaching
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -100,8 +101,9 @@ class Caller:
         timeout: float | None,
         allow: Callable[[], None] = lambda: None,
         patient: bool = False,
+        reaching: Reaching | None = None,
     ) -> None:
-        self.name, self.gate = name, gate
+        self.name, self.gate, self.reaching = name, gate, reaching or Reaching(name)
         self.retries = 0
         self.stopped: str | None = None
         self._retry, self._timeout, self._allow = retry, timeout, allow
@@ -134,10 +136,11 @@ class Caller:
         self._throttles = self._failures = 0
 
     async def _try(self, send: Callable[[], Awaitable[T]]) -> T:
-        sent_in_round = self.gate.round
+        sent_in_round, to = self.gate.round, self.reaching
         try:
             async with asyncio.timeout(self._timeout):
-                result = await send()
+                with Reaching(to.use, to.address, to.direct):
+                    result = await send()
         except TimeoutError as error:
             raise Outage(f"no reply within the timeout of {self._timeout:g} s") from error
         except RateLimited as error:

@@ -11,8 +11,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, SecretSt
 
 from medcta.errors import InputError
 from medcta.files import digest
+from medcta.hosts import is_loopback
 from medcta.llms.faults import ADAPTATIONS, DEMANDS
-from medcta.llms.transport import is_loopback
 from medcta.llms.turns import schema_in_words
 from medcta.settings import Settings, Url, hide_secrets
 from medcta.types import Reply, Request

@@ -15,6 +15,7 @@ from typing import BinaryIO, cast
 
 from medcta.errors import Outage, Stopped
 from medcta.files import accessing, anchored, make_folder, owner_only
+from medcta.hosts import Host, Reaching, current_guard
 from medcta.llms.transport import exchange, open_session
 from medcta.settings import excerpt, scrub
 from medcta.settings.commands import hidden_arguments
@@ -76,14 +77,16 @@ class Server:
             make_folder(folder)
             output = open(self._log, "ab", buffering=0, opener=owner_only)  # noqa: SIM115
         log.info("starting the server of %s on port %d; its log is %s", self.name, port, self._log)
-        self._process = await asyncio.create_subprocess_exec(
-            *watched(self.command.replace("{port}", str(port)), _GRACE),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-            cwd=anchored(),
-            start_new_session=True,
-        )
+        current_guard().own.add(Host("127.0.0.1", port))
+        with Reaching(f"the server of {self.name}"):
+            self._process = await asyncio.create_subprocess_exec(
+                *watched(self.command.replace("{port}", str(port)), _GRACE),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.STDOUT,
+                cwd=anchored(),
+                start_new_session=True,
+            )
         self._copying = asyncio.create_task(
             self._copy(cast(asyncio.StreamReader, self._process.stdout), output)
         )

@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from medcta.files import digest
+from medcta.hosts import Reaching
 from medcta.llms.prices import Price, list_price
 from medcta.llms.provider import RemoteProvider
 from medcta.llms.scripted import BaselineModel, Recorded
@@ -115,6 +116,9 @@ class ModelSpec(Settings):
         if self.serve:
             return f"serve:{digest(self.serve)[:6]}"
         return str(getattr(self.provider, "address", self.abbr))
+
+    def reaching(self, role: str) -> Reaching:
+        return Reaching(f"{role} {self.abbr}", self.address)
 
     @property
     def rates(self) -> Price | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import ipaddress
 import json
 import os
 import re
@@ -10,10 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
-from urllib.parse import urlsplit
 
 from medcta.errors import InputError, Outage, Unreachable, Unscored
 from medcta.files import too_deep
+from medcta.hosts import proxy_for
 from medcta.llms.faults import read_failure
 from medcta.settings import scrub
 
@@ -83,28 +82,6 @@ async def exchange(
             return Answer(response.status, body.decode(errors="replace"), response.headers)
     except aiohttp.ClientError as error:
         raise connection_fault(error) from error
-
-
-@functools.lru_cache(256)
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
-    except ValueError:
-        return host.rpartition(".")[2] == "localhost"
-
-
-def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for an address. This machine's own servers get none."""
-    if is_loopback(url):
-        return None
-    import urllib.request
-
-    parts, proxies = urlsplit(url), urllib.request.getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or parts.scheme not in ("http", "https") or urllib.request.proxy_bypass(parts.netloc):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def route(address: str) -> str:

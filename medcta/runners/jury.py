@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from medcta.benchmarks import Grading, RunContext, Transcript
 from medcta.benchmarks.playing import perturbed_scores
 from medcta.errors import Unscored
+from medcta.hosts import Reaching
 from medcta.judge import Judge, Rating
 from medcta.llms.spec import ModelSpec
 from medcta.parallel import together, using
@@ -80,7 +81,8 @@ class Jury:
 
     async def _ask(self, task: Task, transcript: Transcript, judge: Judge | None) -> Mapping[str, Score]:
         try:
-            scores = await self._benchmark.score(task, transcript, judge, **self._resources)
+            with Reaching(f"scoring of {self._benchmark.abbr}"):
+                scores = await self._benchmark.score(task, transcript, judge, **self._resources)
         except Unscored as error:
             if judge is None:
                 raise

@@ -16,6 +16,7 @@ from medcta.benchmarks import Benchmark
 from medcta.catalogue import dataset_flags
 from medcta.errors import InputError
 from medcta.files import digest
+from medcta.hosts import current_guard
 from medcta.llms.scripted import Recorded
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import Prompts
@@ -233,6 +234,11 @@ def remember(plan: Plan, run: RunFolder) -> None:
     if config.get("budget") not in (None, plan.budget):
         log.warning("the run's budget was %g, and is now %s", config["budget"], plan.budget or "unlimited")
     config |= {"budget": plan.budget, "baselines": plan.baselines, **plan.settings}
+    hosts, before = current_guard().listed, config.get("allow_hosts")
+    if before not in (None, hosts):
+        log.warning("the run's allow_hosts was %s, and is now %s", before, hosts)
+    if (before, hosts) != (None, None):
+        config["allow_hosts"] = hosts
     if plan.judge_baselines or "judge_baselines" in config:
         config["judge_baselines"] = plan.judge_baselines
     if plan.model_limits or plan.dataset_limits:
@@ -244,6 +250,7 @@ def remember(plan: Plan, run: RunFolder) -> None:
 def config_text(plan: Plan, manifest: Manifest) -> str:
     """A config that repeats the whole run."""
     config: dict[str, Any] = {key: value for key, value in manifest.config.items() if value or value is False}
+    config |= {"allow_hosts": []} if manifest.config.get("allow_hosts") == [] else {}
     models = [entry["abbr"] for entry in config.get("models", ())]
     if (pairs := [pair for pair in manifest.pairs if pair[0] in models]) and len(pairs) < len(models) * len(
         config["datasets"]

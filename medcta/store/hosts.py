@@ -1,8 +1,11 @@
 """A run's record of the hosts that it sent anything to."""
 
+import contextlib
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from medcta.hosts import current_guard
 from medcta.store.journal import Journal
 from medcta.store.run import RunFolder
 
@@ -23,13 +26,23 @@ class HostRecord:
     """The folders of the runs that `--reuse-from` named. They sent the requests of any borrowed replies."""
 
 
-def host_journal(run: RunFolder) -> Journal:
+@contextlib.contextmanager
+def recording_hosts(run: RunFolder) -> Iterator[None]:
+    """Store what the current guard has noted so far, and all that it notes in the block."""
+    guard = current_guard()
+    with contextlib.closing(_journal(run)) as journal:
+        journal.append({"kind": "command", "allowed": guard.listed})
+        guard.keep_in(journal.append)
+        yield
+
+
+def _journal(run: RunFolder) -> Journal:
     return Journal(run.path / "hosts", "hosts")
 
 
 def read_hosts(run: RunFolder) -> HostRecord:
     found = defaultdict[str, defaultdict[str, set[str]]](lambda: defaultdict(set))
-    for record in host_journal(run).read():
+    for record in _journal(run).read():
         found[record["kind"]][record.get("host", "")].add(record.get("use", ""))
     sent, blocked = (
         {host: sorted(uses) for host, uses in sorted(found[kind].items())} for kind in ("sent", "blocked")

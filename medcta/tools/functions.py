@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from medcta.errors import Outage, ToolError, Unscored
 from medcta.files import digest
+from medcta.hosts import Reaching
 from medcta.parallel import in_thread
 from medcta.tools.faults import causes, tool_failure
 from medcta.tools.images import decode
@@ -109,8 +110,9 @@ def function_tool(function: Callable[..., Any], timeout: float) -> Tool:
     async def run(**arguments: Any) -> Any:
         try:
             async with asyncio.timeout(timeout):
-                result = await in_thread(lambda: call(arguments))
-                result = await result if inspect.isawaitable(result) else result
+                with Reaching(f"tool {spec.name}"):
+                    result = await in_thread(lambda: call(arguments))
+                    result = await result if inspect.isawaitable(result) else result
         except (Exception, SystemExit) as error:
             raise _failure(causes(error)[0], arguments) from error
         return to_jsonable_python(result, fallback=str)

@@ -11,6 +11,7 @@ from typing import Any
 
 from medcta.errors import InputError, ToolError, Unscored
 from medcta.files import digest
+from medcta.hosts import Reaching
 from medcta.llms.spec import ModelSpec
 from medcta.parallel import in_thread
 from medcta.prompts import render
@@ -102,7 +103,8 @@ def _crop(image: bytes, bbox: str) -> Image:
 
 async def ocr_tool() -> Tool:
     require("tools", "rapidocr", "onnxruntime", purpose="OCR")
-    engine = await in_thread(_engine)
+    with Reaching("download of the OCR models"):
+        engine = await in_thread(_engine)
     one_at_a_time = asyncio.Lock()  # one reading takes several cores
 
     async def run(image: bytes) -> str:

@@ -18,6 +18,7 @@ from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, model_valida
 
 from medcta.errors import InputError, Outage, Stopped, Unscored
 from medcta.files import digest, read_text, storable
+from medcta.hosts import Reaching
 from medcta.llms.client import Endpoints
 from medcta.llms.transport import exchange, open_session
 from medcta.parallel import in_thread
@@ -91,6 +92,12 @@ class SearchSetting(Settings):
             raise ValueError("backend='folder' and folder=PATH go together")
         if self.base_url and self.backend not in _SERVICES:
             raise ValueError("base_url needs backend='serper' or backend='europepmc'")
+
+    def services(self) -> list[Reaching]:
+        service = Serper if self.chosen == "serper" else EuropePMC
+        return (
+            [] if self.frozen or self.folder else [Reaching(service.name, self.base_url or service.usual_url)]
+        )
 
     @property
     def chosen(self) -> str:

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat
 
 from medcta.errors import InputError, ToolError
+from medcta.hosts import Reaching
 from medcta.llms.client import Endpoints
 from medcta.llms.spec import Concurrency, ModelSpec, parse_model
 from medcta.prompts import load_prompts
@@ -50,6 +51,18 @@ class ToolServer(Settings):
             raise ValueError(f"functions: two are named {repeated[0]}")
         if not self.url:
             self.prompts = load_prompts(Path(__file__).parent / "prompts", self.prompts)
+
+    def services(self, needed: Collection[str]) -> Iterator[Reaching]:
+        """What these tools will reach. An MCP server stands in only for the tools that its `tools` names."""
+        yield from (Reaching("the MCP server", server.address) for server in self.mcp)
+        rest = {*needed, *self.extra}.difference(*(server.tools for server in self.mcp))
+        if self.url:
+            yield from [Reaching("the tool server", self.url)] if rest else []
+        elif all(server.tools for server in self.mcp):
+            rest -= {function.__name__ for function in self.functions}
+            if rest & {*VISION_TOOLS} and (self.vision or os.environ.get(VISION_MODEL, "").strip()):
+                yield (self.vision or _vision_from_environment()).reaching("vision")
+            yield from self.search.services() if "GoogleSearch" in rest else ()
 
 
 class Toolkit(contextlib.AsyncExitStack):

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from medcta.store.hosts import read_hosts
+from medcta.store.run import RunFolder
 from tests.support import fhir_scripts, projects
 from tests.support.docs import write_examples
 from tests.support.medcta_scripts import (
@@ -95,7 +97,7 @@ def test_a_run_with_a_cancelled_job_gives_the_scores_of_a_local_run(
         "baselines": True,
         "slurm": {"max_task_size": 17, "resources": {"time": "0:30:00", "mem": "500M"}},
     }
-    config = write_config(model.url, (MODE, "every"), top=top, key=key)
+    config = write_config(model.url, (MODE, "every"), top=top | {"allow_hosts": ["127.0.0.1"]}, key=key)
     process = driver(config, "--slurm", "-p", "other", "--max-num-workers", "2", "--debug")
     wait_until(lambda: held.waiting == 8)
     assert cluster.jobs(field="%P,%l,%m") == ["other,30:00,500M"] * 2
@@ -108,6 +110,9 @@ def test_a_run_with_a_cancelled_job_gives_the_scores_of_a_local_run(
     assert f"Slurm job {cancelled} ended early (CANCELLED)" in err
     arrays = sorted(path.name[:-9] for path in newest_run().glob("logs/slurm/*"))
     assert arrays == ["eval-3", "infer-1", "infer-2"]
+    assert {*read_hosts(RunFolder(newest_run())).sent} == {s.origin[len("http://") :] for s in (model, judge)}
+    lists = [json.loads(path.read_text().split("\n")[0]) for path in newest_run().glob("hosts/*")]
+    assert len(lists) > 3 and all(record["allowed"] == ["127.0.0.1"] for record in lists)
     assert "It is resubmitted" in next(newest_run().glob("logs/*.log")).read_text()
     assert {headers["Authorization"] for headers in model.headers + judge.headers} == {f"Bearer {key}"}
     assert not [p for p in Path("outputs").rglob("*") if p.is_file() and key.encode() in p.read_bytes()]

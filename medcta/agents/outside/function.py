@@ -17,6 +17,7 @@ from medcta.agents.contract import EpisodeOver
 from medcta.agents.outside.agent import OutsideAgent
 from medcta.agents.outside.episode import OutsideEpisode
 from medcta.errors import InputError, Unscored
+from medcta.hosts import Reaching
 from medcta.parallel import in_thread
 from medcta.settings import excerpt, resolve
 from medcta.tools.faults import causes
@@ -72,7 +73,8 @@ class PythonFunction(OutsideAgent):
         )
         over = threading.Event()
         try:
-            answer, error = await in_thread(lambda: _call(self.function, task, over))
+            with Reaching("the outside agent"):
+                answer, error = await in_thread(lambda: _call(self.function, task, over))
         finally:
             over.set()
         if error is None:

@@ -23,6 +23,7 @@ from medcta.agents.outside.agent import OutsideAgent
 from medcta.agents.outside.episode import MAX_ANSWER, OutsideEpisode
 from medcta.errors import InputError, Unscored
 from medcta.files import anchored
+from medcta.hosts import Reaching
 from medcta.llms.spec import Concurrency
 from medcta.tools.faults import last_error
 from medcta.tools.shell import (
@@ -225,14 +226,15 @@ async def _run(
         task.write(episode.text.encode())
         task.seek(0)
         try:
-            process, output = await asyncio.get_running_loop().subprocess_exec(
-                lambda: _Output(episode),
-                *watched(command),
-                stdin=task,
-                cwd=folder,
-                env=variables,
-                start_new_session=True,
-            )
+            with Reaching("the outside agent"):
+                process, output = await asyncio.get_running_loop().subprocess_exec(
+                    lambda: _Output(episode),
+                    *watched(command),
+                    stdin=task,
+                    cwd=folder,
+                    env=variables,
+                    start_new_session=True,
+                )
         except OSError as error:
             raise Unscored(f"the system could not start the agent's program: {error.strerror}") from error
     try:

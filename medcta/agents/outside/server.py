@@ -19,6 +19,7 @@ from medcta.agents.contract import EpisodeOver
 from medcta.agents.outside import completions, responses
 from medcta.agents.outside.conversation import Conversation
 from medcta.agents.outside.episode import OutsideEpisode
+from medcta.hosts import current_guard
 from medcta.tools.mcp_server import answer_mcp
 from medcta.types import Observation
 
@@ -62,14 +63,15 @@ class _Server:
             return _error(400, "The request was cut off.")
 
 
-_servers: dict[asyncio.AbstractEventLoop, _Server] = {}
+_servers: dict[object, _Server] = {}
+"""By event loop and run, since a server's work is guarded by the `allow_hosts` of the run that started it."""
 
 
 @contextlib.asynccontextmanager
 async def published(episode: OutsideEpisode) -> AsyncIterator[None]:
     """Give the episode its URL for the length of the block. The server stops when no episode is left."""
-    loop = asyncio.get_running_loop()
-    server = _servers[loop] = _servers.get(loop) or _Server()
+    key = asyncio.get_running_loop(), (guard := current_guard()).is_open and guard
+    server = _servers[key] = _servers.get(key) or _Server()
     server.episodes[episode.key] = Conversation(episode)
     episode.url = f"{server.origin}/{episode.key}"
     try:
@@ -78,7 +80,7 @@ async def published(episode: OutsideEpisode) -> AsyncIterator[None]:
     finally:
         del server.episodes[episode.key]
         if not server.episodes:
-            del _servers[loop]
+            del _servers[key]
             await server.stop()
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
@@ -46,6 +46,7 @@ from medcta.benchmarks.medagentbench.writes import patient_doubt
 from medcta.environments.transcript import PAPER, UNSERVED
 from medcta.errors import InputError, Unscored
 from medcta.files import digest
+from medcta.hosts import Reaching
 from medcta.judge import Judge
 from medcta.llms.scripted import Script
 from medcta.prompts import load_prompts, opening_in, prompts_in
@@ -153,6 +154,11 @@ class MedAgentBench(Benchmark[EhrTask]):
                     f"{self._data.file}: task {own.id} is one of your own, so it needs your charts: "
                     "give --records or --fhir-api-base, or put .ndjson files beside the tasks"
                 )
+
+    def playing_services(
+        self, tasks: Sequence[EhrTask], agents: Sequence[AgentSettings]
+    ) -> Iterable[Reaching]:
+        return [Reaching("the FHIR server", self.fhir_api_base or "", direct=True)]
 
     @contextlib.asynccontextmanager
     async def session(

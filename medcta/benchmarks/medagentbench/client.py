@@ -231,5 +231,5 @@ async def open_client(
     import aiohttp
 
     async with aiohttp.ClientSession(headers=headers, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        caller = endpoints.caller("the FHIR server", base, timeout=TIMEOUT, paid=False)
+        caller = endpoints.caller("the FHIR server", base, timeout=TIMEOUT, paid=False, direct=True)
         yield FhirClient(base, _Remote(base, session, caller).send)

@@ -11,6 +11,7 @@ from medcta.answers.markup import one_spelling, without_markup
 from medcta.benchmarks.medcta.tasks import AnswerKey, MedCTATask
 from medcta.errors import ToolError, Unscored
 from medcta.files import storable
+from medcta.hosts import from_hub
 from medcta.settings import require
 from medcta.tools.arithmetic import evaluate
 from medcta.tools.calls import Call
@@ -93,7 +94,9 @@ def _load(name: str) -> tuple[Any, Any] | str:
     from transformers import AutoModel, AutoTokenizer
 
     try:
-        return AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name).eval()
+        with from_hub(f"download of {name}") as offline:
+            tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=offline)
+            return tokenizer, AutoModel.from_pretrained(name, local_files_only=offline).eval()
     except (OSError, ValueError) as error:
         return f"cannot load {name}, which scores list answers: {str(error).splitlines()[0]}"
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,7 +14,7 @@ from medcta.agents.contract import AgentSettings
 from medcta.agents.moves import read_move
 from medcta.benchmarks import Baseline, Benchmark, Extras, Grading, RunContext, Session, Transcript
 from medcta.benchmarks.base import AgentSetting
-from medcta.benchmarks.live_tools import ToolServerSetting, open_tools
+from medcta.benchmarks.live_tools import ToolServerSetting, open_tools, tool_services
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.medcta import metrics, views
 from medcta.benchmarks.medcta.answers import check_similarity
@@ -36,6 +36,7 @@ from medcta.benchmarks.medcta.step_scores import read_steps, score_steps
 from medcta.benchmarks.medcta.tasks import MedCTATask, Offer, as_played, neutral
 from medcta.errors import InputError
 from medcta.files import digest
+from medcta.hosts import Reaching
 from medcta.judge import Judge, gather_scores
 from medcta.prompts import prompts_in, replaced_prompts
 from medcta.types import EpisodeView, Metric, Score, TaskView
@@ -127,6 +128,18 @@ class MedCTA(Benchmark[MedCTATask]):
     def inputs(self, task: MedCTATask, agent: AgentSettings | None) -> Sequence[Path]:
         return task.paths if agent and self._needs_images(agent) else ()
 
+    def playing_services(
+        self, tasks: Sequence[MedCTATask], agents: Sequence[AgentSettings]
+    ) -> Iterable[Reaching]:
+        return (
+            tool_services(self.tool_server, self._needed(tasks))
+            if any(map(self._calls_our_tools, agents)) and not self._replays
+            else ()
+        )
+
+    def _needed(self, tasks: Sequence[MedCTATask]) -> set[str]:
+        return {name for task in tasks for name in task.problem(self.offer).tools}
+
     @contextlib.asynccontextmanager
     async def session(
         self, tasks: Sequence[MedCTATask], agents: Sequence[AgentSettings], context: RunContext
@@ -139,8 +152,7 @@ class MedCTA(Benchmark[MedCTATask]):
             replayed = {"tools": "replayed" + " leniently" * lenient} if calls_tools else {}
             yield Session(Environments(self.offer, self.stepwise, copies, lenient=lenient), replayed)
             return
-        needed = {name for task in tasks for name in task.problem(self.offer).tools}
-        async with open_tools(self.tool_server, needed, context) as (tools, used):
+        async with open_tools(self.tool_server, self._needed(tasks), context) as (tools, used):
             yield Session(Environments(self.offer, self.stepwise, copies, tools), {"tools": "real"} | used)
 
     def baselines(self) -> Mapping[str, Baseline[MedCTATask]]:

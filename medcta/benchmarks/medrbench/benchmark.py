@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -31,6 +31,7 @@ from medcta.benchmarks.medrbench.metrics import MetricNames, StepsFrom
 from medcta.benchmarks.medrbench.play import CaseEnvironment, CaseRules, Sections, most_replies
 from medcta.benchmarks.medrbench.released import import_replies
 from medcta.environments.transcript import UNSERVED
+from medcta.hosts import Reaching
 from medcta.judge import Judge, gather_scores
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import load_prompts, opening_in, prompts_in, replaced_prompts
@@ -119,6 +120,13 @@ class MedRBench(Benchmark[Case]):
     def baselines(self) -> Mapping[str, Baseline[Case]]:
         return baselines(self.mode)
 
+    def judging_services(self) -> Iterable[Reaching]:
+        wanted = self._needs_evidence(metrics.judged_names(self.mode, self.only_metrics))
+        return self.search.services() if self.search and wanted and self._may_search else ()
+
+    def _needs_evidence(self, judged: Sequence[str]) -> bool:
+        return "Factuality" in judged or (self.mode == "treatment" and "Accuracy" in judged)
+
     @contextlib.asynccontextmanager
     async def scoring(self, context: RunContext) -> AsyncIterator[Grading]:
         names = metrics.judged_names(self.mode, self.only_metrics) if context.judges else []
@@ -126,7 +134,7 @@ class MedRBench(Benchmark[Case]):
         if names and self.judge_calls == "per_case":
             conditions["judge calls"] = "one per case"
         conditions |= replaced_prompts(_PROMPTS / "judge", self.judge_prompts) if names else {}
-        if "Factuality" not in names and not (self.mode == "treatment" and "Accuracy" in names):
+        if not self._needs_evidence(names):
             yield Grading(conditions)
         elif self.search and (await searched_by_default(context) or self._may_search):
             async with open_library(self.search, context) as library:

@@ -6,7 +6,7 @@ import logging
 import os
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NoReturn
 
@@ -19,7 +19,7 @@ from medcta.answers.reading import as_text
 from medcta.answers.statement import find_statement
 from medcta.benchmarks import Baseline, Benchmark, Extras, Grading, RunContext, Session, Transcript
 from medcta.benchmarks.base import AgentSetting, Totals, action_entries
-from medcta.benchmarks.live_tools import ToolServerSetting, open_tools
+from medcta.benchmarks.live_tools import ToolServerSetting, open_tools, tool_services
 from medcta.benchmarks.loading import data_path
 from medcta.benchmarks.questions.audit import audit_questions, check_images, commonest_answer
 from medcta.benchmarks.questions.classes import Classes
@@ -31,6 +31,7 @@ from medcta.benchmarks.questions.question import Question
 from medcta.benchmarks.questions.views import ABOUT
 from medcta.errors import InputError
 from medcta.files import digest, shipped
+from medcta.hosts import Reaching
 from medcta.judge import Judge
 from medcta.prompts import prompts_in, replaced_prompts, variables
 from medcta.settings import listed, naming
@@ -171,15 +172,18 @@ class Questions(Benchmark[Question], Layout):
                 *(self.abbr, len(ungraded), ungraded[0]),
             )
 
+    def playing_services(
+        self, tasks: Sequence[Question], agents: Sequence[AgentSettings]
+    ) -> Iterable[Reaching]:
+        return tool_services(self.tool_server, self._offered()) if _use_tools(agents) else ()
+
     @contextlib.asynccontextmanager
     async def session(
         self, tasks: Sequence[Question], agents: Sequence[AgentSettings], context: RunContext
     ) -> AsyncIterator[Session]:
         async with contextlib.AsyncExitStack() as stack:
             tools, conditions = None, dict[str, str]()
-            if any(
-                agent.uses_tools and not (isinstance(agent, UsualWay) and agent.scripted) for agent in agents
-            ):
+            if _use_tools(agents):
                 try:
                     opening = open_tools(self.tool_server, self._offered(), context)
                     tools, conditions = await stack.enter_async_context(opening)
@@ -303,6 +307,10 @@ class Questions(Benchmark[Question], Layout):
         backed = server.vision or server.url or os.environ.get(VISION_MODEL, "").strip()
         for_images = IMAGE_TOOLS if backed and any(task.images for task in self._tasks) else ()
         return ["Calculator", *for_images, *(function.__name__ for function in server.functions)]
+
+
+def _use_tools(agents: Sequence[AgentSettings]) -> bool:
+    return any(agent.uses_tools and not (isinstance(agent, UsualWay) and agent.scripted) for agent in agents)
 
 
 def _best_case(totals: Totals) -> dict[str, str]:
