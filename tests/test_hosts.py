@@ -160,14 +160,14 @@ def test_an_unlisted_host_stops_the_run_before_any_request(medcta, inside, outsi
         ("eval_medcta_e2e", ["--tool-server", "URL"], "the tool server"),
         ("eval_medcta_e2e", ["--tool-server", "URL/mcp"], "the MCP server"),
         (
-            "eval_medcta_e2e",
+            "eval_questions",
             [
                 "--vision-model",
                 "openai/v",
                 "--vision-base-url",
                 "URL",
                 "--set",
-                "dataset.tool_server.search.folder=.",
+                "dataset.tools=['ImageDescription']",
             ],
             "vision v",
         ),
