@@ -15,6 +15,7 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer, TrlParser
 from trl.models import unwrap_model_for_generation
 
+from medcta.errors import InputError, Unscored
 from medcta.training import open_dataset_sync
 from medcta.types import Reply
 
@@ -143,4 +144,7 @@ def main(arguments=None):
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (InputError, Unscored) as error:
+        raise SystemExit(f"error: {error}") from None

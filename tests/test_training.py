@@ -37,10 +37,11 @@ def rewards(scripts, *arguments, **options):
     return asyncio.run(main())
 
 
-def test_the_docs_example_runs(capsys):
+def test_the_docs_examples_run(capsys):
     write_examples(ROOT / "docs/training.md")
     runpy.run_path("rollouts.py")
-    assert capsys.readouterr().out == "SuccessRate_corrected: mean 0.0 over 40 episodes\n"
+    runpy.run_path("one_rollout.py")
+    assert capsys.readouterr().out == "SuccessRate_corrected: mean 0.0 over 40 episodes\n0.0\n"
 
 
 def test_the_reference_earns_every_reward_on_medagentbench():
