@@ -3,10 +3,8 @@
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -16,18 +14,18 @@ import requests
 
 from medcta.benchmarks.medagentbench.tasks import LOINC, NOW
 
-PATIENTS, CODES, SEARCHES = 100, 10, 200
+PATIENTS, CODES, SEARCHES = 100, 10, 500
 
 
 class Serving(NamedTuple):
     start: float
     """CPU seconds, up to the first answer."""
     search: float
-    """Milliseconds, by the client's clock."""
+    """CPU milliseconds, for each further search."""
     megabytes: float
 
     def __str__(self) -> str:
-        return f"a start {self.start:.1f} s of CPU, a search {self.search:.1f} ms, {self.megabytes:.0f} MB"
+        return f"{self.start:.1f} s of CPU to start, {self.search:.1f} ms to search, {self.megabytes:.0f} MB"
 
 
 def write_charts(file: Path, results: int) -> None:
@@ -53,29 +51,32 @@ def write_charts(file: Path, results: int) -> None:
 
 
 def measure_serving(checkout: Path, file: Path) -> Serving:
-    """The first start times the searches. The second is stopped after one, and gives the cost of a start."""
+    """The first start is stopped after one search, and the second is measured."""
     rng = random.Random(1)
     queries = [f"patient=S{rng.randrange(PATIENTS)}&code=L{rng.randrange(CODES)}" for _ in range(SEARCHES)]
-    first, second = _serve(checkout, file, queries), _serve(checkout, file, queries[:1])
-    return second._replace(search=first.search)
+    _serve(checkout, file, queries[:1])
+    return _serve(checkout, file, queries)
 
 
 def _serve(checkout: Path, file: Path, queries: Sequence[str]) -> Serving:
     command = [sys.executable, "-m", "medcta", "fhir", "serve", "--port=0", str(file)]
     process = subprocess.Popen(command, cwd=checkout, stdout=subprocess.PIPE, text=True)
-    waits = []
+    spent = []
     try:
         assert process.stdout
         base = process.stdout.readline().split()[-1]
         with requests.Session() as session:
             session.trust_env = False
             for query in queries:
-                started = time.perf_counter()
-                response = session.get(f"{base}Observation?{query}", timeout=600)
-                waits.append(time.perf_counter() - started)
-                assert len(response.json()["entry"]) == 20
+                assert len(session.get(f"{base}Observation?{query}", timeout=600).json()["entry"]) == 20
+                spent.append(_cpu_seconds(process.pid))
     finally:
         process.kill()
-        usage = os.wait4(process.pid, 0)[2]
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Serving(usage.ru_utime + usage.ru_stime, 1000 * statistics.median(waits), megabytes)
+        megabytes = os.wait4(process.pid, 0)[2].ru_maxrss / 2**10
+    return Serving(spent[0], 1000 * (spent[-1] - spent[0]) / max(len(spent) - 1, 1), megabytes)
+
+
+def _cpu_seconds(pid: int) -> float:
+    """Of a process that is still running. It needs Linux."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -1,7 +1,7 @@
 """The embedded server's resources in memory, and searches of them as they are or as they stood earlier.
 
-An index only narrows a search. What decides a match, an order or an include is always the resource as it is
-shown, so a search can learn nothing that a read would not show.
+At an earlier instant, an index only narrows a search. The resource as it is shown decides a match, an order
+or an include, so a search can learn nothing that a read would not show.
 """
 
 import functools
@@ -75,7 +75,8 @@ class Index:
 
 
 class _Condition(NamedTuple):
-    test: Callable[[Resource], bool]
+    test: Callable[[Resource], bool] | None
+    """None if `among` decides alone."""
     among: Set[str] | None = None
     """The ids outside which nothing passes, if an index gives them."""
 
@@ -115,8 +116,8 @@ class View:
             conditions.append(condition)
         if unknown := [name for name in sort if name.removeprefix("-") not in parameters_of(kind)]:
             raise ValueError(f"{kind} cannot be sorted by {unknown[0]}")
-        if not conditions and not sort:
-            return list(filter(self._exists, (f"{kind}/{name}" for name in self._index.ordered(kind))))
+        if not sort and not any(condition.test for condition in conditions):
+            return list(filter(self._exists, self._candidates(kind, conditions)))
         found = list(self._select(kind, conditions))
         for name in reversed(sort):
             found = _sorted(found, parameters_of(kind)[name.removeprefix("-")], name.startswith("-"))
@@ -161,12 +162,16 @@ class View:
         parameters = _references(kind, by or "*") if source in (kind, "*") else []
         return [name for p in parameters for name in p.values(resource) if target in ("", name.split("/")[0])]
 
-    def _select(self, kind: str, conditions: Sequence[_Condition]) -> Iterator[Resource]:
+    def _candidates(self, kind: str, conditions: Sequence[_Condition]) -> list[str]:
         narrowed = [condition.among for condition in conditions if condition.among is not None]
         ids = functools.reduce(operator.and_, narrowed) if narrowed else None
-        for resource in self.read_all(f"{kind}/{name}" for name in self._index.ordered(kind, ids)):
-            if all(condition.test(resource) for condition in conditions):
-                yield resource
+        return [f"{kind}/{name}" for name in self._index.ordered(kind, ids)]
+
+    def _select(self, kind: str, conditions: Sequence[_Condition]) -> Iterator[Resource]:
+        tests = [condition.test for condition in conditions if condition.test]
+        return (
+            r for r in self.read_all(self._candidates(kind, conditions)) if all(test(r) for test in tests)
+        )
 
     def _condition(self, kind: str, key: str, value: str) -> _Condition | None:
         """None if the type has no such parameter. A chain asks for the same one many times."""
@@ -198,7 +203,8 @@ class View:
 
         keys = [item.rpartition("/" if parameter.type == "reference" else "|")[2] for item in asked]
         if parameter.type == "reference" or (name in _INDEXED_TOKENS and not modifier and all(keys)):
-            return _Condition(test, self._index.having(kind, parameter, keys))
+            decides = not self.now and not modifier and keys == asked  # no system or type is named
+            return _Condition(None if decides else test, self._index.having(kind, parameter, keys))
         return _Condition(test, set(asked) if key == "_id" else None)
 
     def _chain(self, kind: str, by: Parameter, target: str, rest: str, value: str) -> _Condition | None:
@@ -227,7 +233,7 @@ class View:
             return None
         names = itertools.chain.from_iterable(map(parameter.values, self._select(source, [inner])))
         ids = {name.partition("/")[2] for name in names if name.startswith(f"{kind}/")}
-        return _Condition(lambda resource: resource["id"] in ids, ids)
+        return _Condition(None, ids)
 
 
 def name_of(resource: Resource) -> str:
