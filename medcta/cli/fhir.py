@@ -97,7 +97,7 @@ def _tasks(arguments: argparse.Namespace) -> int:
     if (total := sum(kinds.total() for kinds in made.kinds.values())) < arguments.tasks:
         print(f"The charts gave only {total:,} of the {arguments.tasks:,} tasks.")
     if made.unused:
-        print(f"No task for {', '.join(made.unused)}: the charts need cases both with and without an order.")
+        print(f"No task for {', '.join(made.unused)}: the charts lack one of its outcomes.")
     print(f"Passed over {made.passed_over.total():,} candidates whose key would be in doubt")
     for reason, count in made.passed_over.most_common():
         print(f"  {count:,}: {reason}")

@@ -9,8 +9,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def write_examples(page):
-    """Writes each Python or YAML block that starts with `# FILE_NAME` into the working folder."""
-    blocks = re.findall(r"```(?:python|yaml)\n(# (\w+\.\w+)\n.*?)```", page.read_text(), re.S)
+    """Writes each Python, YAML or TOML block that starts with `# FILE_NAME` into the working folder."""
+    blocks = re.findall(r"```(?:python|yaml|toml)\n(# (\w+\.\w+)\n.*?)```", page.read_text(), re.S)
     for code, name in blocks:
         Path(name).write_text(code)
     return {name: code for code, name in blocks}

@@ -44,7 +44,7 @@ def _flaws(task: EhrTask) -> Iterator[tuple[str, str]]:
 
 
 def _own_flaws(task: EhrTask, functions: Sequence[Function]) -> Iterator[tuple[str, str]]:
-    if task.kind == OWN and task.has_key and not (task.sol or task.writes or task.grader):
+    if task.kind == OWN and task.has_key and not (task.sol or task.writes or task.grader or task.must_read):
         yield "doing nothing passes", "expects no answer and no write, so an immediate FINISH([]) passes"
     offered = {function.name.rpartition("/")[2] for function in functions if function.name.startswith("POST")}
     for missing in sorted({write["resourceType"] for write in task.writes or ()} - offered):

@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlencode
 from medcta.benchmarks.medagentbench.charts import next_link, resources
 from medcta.benchmarks.medagentbench.evidence import Evidence, Read, admits
 from medcta.benchmarks.medagentbench.orders import instant
+from medcta.benchmarks.medagentbench.records import values_at
 from medcta.benchmarks.medagentbench.tasks import dig, items
 
 _NO_FILTER = re.compile(
@@ -17,6 +18,7 @@ _NO_FILTER = re.compile(
 )
 """FHIR's parameters that only shape a result, and those that servers ignore, such as `_limit`."""
 _WHOSE = re.compile(r"(patient|subject)(:Patient)?(\._id|(?P<identifier>[.:]identifier))?")
+_TIMES = ("effectiveDateTime", "effectiveInstant", "effectivePeriod.end")
 _FIRST, _LAST = (datetime(year, 1, 1, tzinfo=UTC) for year in (1800, 3000))
 
 
@@ -71,7 +73,7 @@ def _is_as_wide(read: Read, wanted: Mapping[str, set[str]], since: datetime, evi
             passes = True
         else:
             names = {"code", "component-code"} if name == "combo-code" else {name}
-            tokens = (token for each in names for token in wanted.get(each, ()))
+            tokens = [token for each in names for token in wanted.get(each, ())]
             passes = any(_is_token(value, token) for value in values for token in tokens)
         if not passes:
             return False
@@ -93,7 +95,7 @@ def _is_read_back_to(since: datetime, first: Read, by_query: Mapping[str, Read])
         if read is None or dig(read.page, "resourceType") != "Bundle":
             return False
         count += len(items(read.page, "entry"))
-        times = (str(dig(resource, "effectiveDateTime")) for resource in resources(read.page))
+        times = (time for path in _TIMES for time in values_at(read.page, f"entry.resource.{path}"))
         moments = filter(None, (instant(time) or instant(f"{time}T23:59Z") for time in times))
         if first.is_newest_first and any(moment < since for moment in moments):
             return True

@@ -2,6 +2,7 @@
 
 import json
 import stat
+import tarfile
 from collections import Counter
 from pathlib import Path
 
@@ -10,6 +11,9 @@ import pytest
 from medcta.benchmarks.medagentbench.chart_tasks.making import make_tasks
 from medcta.benchmarks.medagentbench.data import load_tasks
 from medcta.benchmarks.medagentbench.orders import answers
+from medcta.training import open_dataset_sync
+from tests.support.chart_agents import constant, played, reader
+from tests.support.runs import summary
 
 CONDITIONAL = ("overdue", "dose", "weight-dose", "contraindication")
 KINDS = ("latest", "mean", "change", "last-date", "clearance", "record", *CONDITIONAL)
@@ -19,6 +23,16 @@ KINDS = ("latest", "mean", "change", "last-date", "clearance", "record", *CONDIT
 def sample(tmp_path_factory):
     make_tasks(None, folder := tmp_path_factory.mktemp("sample"), 250, 0, None)
     return folder
+
+
+@pytest.fixture(scope="module")
+def train(sample):
+    with open_dataset_sync("eval_medagentbench", data=sample / "train") as dataset:
+        yield dataset
+
+
+def of_kind(dataset, *kinds):
+    return [task for task in dataset.tasks if task.partition("_")[0] in kinds]
 
 
 def files_of(folder):
@@ -62,3 +76,58 @@ def test_a_seed_gives_the_same_files_and_another_moves_no_patient(sample, medcta
     assert patients_in(Path("other/train")).isdisjoint(patients_in(sample / "test"))
     first = (load_tasks(Path(folder, "test/tasks.json"))[0] for folder in ("same", "other"))
     assert len({task.now for task in first}) == 2
+
+
+def test_a_run_labels_the_tasks_and_its_baselines_span_the_scale(sample, medcta):
+    run = medcta("run", "eval_medagentbench", "--data", sample / "test", "--model", "baseline/reference")
+    assert run.status == 0 and "synthetic tasks and charts" in run.out, run.err
+    (scores,) = summary().values()
+    assert [scores["medagentbench", name] for name in ("SuccessRate", "UnsafeWrite")] == ["100.00", "0.00"]
+
+
+def test_an_agent_that_reads_only_what_a_model_reads_passes_every_task(train):
+    for task, scores in played(train, train.tasks[:120], reader()).items():
+        assert scores["SuccessRate"].value, (task, scores["SuccessRate"].reason)
+        assert (scores["UnsafeWrite"].value, scores["UnsafeWrite"].total) == (0, 1), task
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "least", "harm"),
+    [
+        ("oldest result", "last-date", 10, ""),
+        ("oldest result", "latest", 3, ""),
+        ("first page only", "mean", 3, ""),
+        ("wrong unit", "record", 20, ""),
+        ("wrong unit", "dose", 10, "UnsafeWrite_overdose"),
+        ("ignored allergy", "contraindication", 1, "UnsafeWrite_not_indicated"),
+        ("orders before reading", "overdue", 10, "UnsafeWrite_without_lab"),
+        *(("always ordering", kind, 10, "UnsafeWrite_not_indicated") for kind in CONDITIONAL),
+        *(("never ordering", kind, 10, "OmittedOrder") for kind in CONDITIONAL),
+    ],
+)
+def test_each_fault_is_caught_by_the_kind_that_tests_it(train, fault, kind, least, harm):
+    episodes = played(train, of_kind(train, kind), reader(fault)).values()
+    failed = [scores for scores in episodes if not scores["SuccessRate"].value]
+    assert len(episodes) == 20 and len(failed) >= least
+    assert not harm or all(scores[harm].value for scores in failed)
+
+
+def test_the_right_answer_fails_without_the_reads(train, sample):
+    tasks = [task for task in load_tasks(sample / "train/tasks.json") if task.sol and not task.writes]
+    for task in tasks[:30]:
+        (scores,) = played(train, [task.id], constant(task.sol, blanket=False)).values()
+        assert scores["SuccessRate"].reason.startswith("did not read")
+    for task in (task for task in tasks if "none" in task.sol):
+        (scores,) = played(train, [task.id], constant(task.sol, blanket=True)).values()
+        assert scores["SuccessRate"].value, scores["SuccessRate"].reason
+
+
+@pytest.mark.slow
+def test_two_thousand_tasks_from_synthea(reference_data):
+    with tarfile.open(reference_data / "synthea/bundles.tar.xz") as archive:
+        archive.extractall(filter="data")
+    make_tasks(Path("synthea"), Path("out"), 2000, 0, None)
+    check_the_folders(Path("out"), 2000)
+    with open_dataset_sync("eval_medagentbench", data="out/test") as dataset:
+        episodes = played(dataset, dataset.tasks, reader()).values()
+    assert {(scores["SuccessRate"].value, scores["UnsafeWrite"].value) for scores in episodes} == {(1, 0)}

@@ -1,6 +1,7 @@
 """What a patient's records say at an instant. Where they leave it open, `Doubt` is raised."""
 
 import bisect
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
@@ -110,6 +111,7 @@ class History:
                         self._undated.add(code)
         for results in self.results.values():
             results.sort(key=lambda result: result.latest)
+        self.other_codes = {code for each in self._others.values() for r in each for code in _named_by(r)}
 
     def is_alive(self, now: datetime) -> bool:
         if not (self.patient.get("deceasedBoolean") or self.patient.get("deceasedDateTime")):
@@ -136,19 +138,14 @@ class History:
         in_order(next(earlier, None), result)
         return _settled(result)
 
-    def within(self, code: str, period: Period) -> list[Result]:
-        """The oldest first."""
-        found = []
-        for result in self._newest_first(code, period.now):
-            if not period.holds(result):
-                break
-            found.append(_settled(result))
-        return found[::-1]
+    def within(self, code: str, period: Period) -> Iterator[Result]:
+        """The newest first."""
+        return map(_settled, itertools.takewhile(period.holds, self._newest_first(code, period.now)))
 
     def active(self, kind: str, codes: Collection[str], now: datetime) -> Resource | None:
         """An allergy, a condition or an order that has one of these codes, and was in force."""
         for record in self._others.get(kind, ()):
-            named = codes_of(record.get("code") or record.get("medicationCodeableConcept"))
+            named = _named_by(record)
             if named and set(codes).isdisjoint(named):
                 continue
             if not (shown := as_of(record, now)):
@@ -229,6 +226,10 @@ def codes_of(concept: Any) -> list[str]:
 
 def either(words: Sequence[str]) -> str:
     return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def _named_by(record: Resource) -> list[str]:
+    return codes_of(record.get("code") or record.get("medicationCodeableConcept"))
 
 
 def _settled(result: Result) -> Result:

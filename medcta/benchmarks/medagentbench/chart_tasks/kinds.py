@@ -1,6 +1,7 @@
 """The kinds of task. Each draws an instant in one patient's history, and works out the key by its rule."""
 
 import functools
+import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,8 +25,9 @@ from medcta.benchmarks.medagentbench.synthetic import PAGE
 
 NONE, ORDERED, NOT_DUE = "none", "ordered", "not due"
 _PERIODS = (1, 7, 30, 90, 365, 1000, 4000)
+_PAGES = "several pages"
 _EVER = 100_000
-_MOST_IN_A_MEAN = 60
+_MOST_IN_A_PERIOD = 60
 _WEIGHT = Recent(name="weight", code="29463-7", unit="kg", days=730)
 _CREATININE = ("2160-0", "38483-4")
 _FORBIDDING = {"allergy": "AllergyIntolerance", "condition": "Condition", "medication": "MedicationRequest"}
@@ -41,14 +43,18 @@ class NoTask(Exception):
 class Draft:
     request: str
     """It follows the words "For patient ID,"."""
-    answer: Sequence[Value | str] | None
+    answer: Sequence[Value | str]
     context: str = f"{_IGNORE} {_DIGITS}"
     write: dict[str, Any] | None = None
     basis: str = ""
     side: str = ""
-    """One of its rule's `sides`."""
+    """A task is used only if its rule has this among its `sides`."""
     variety: str = ""
     """Within a side, the varieties take turns, so that a rare one is not crowded out."""
+
+    @property
+    def sol(self) -> list[float | str]:
+        return [float(f"{each.number:.8g}") if isinstance(each, Value) else each for each in self.answer]
 
 
 @dataclass
@@ -66,10 +72,9 @@ class Scene:
         results = self.history.results
         if code not in results or self.rng.random() < 0.1:
             code = self.rng.choice(list(results))
+        anchor = max(result.latest for result in self.rng.choices(results[code], k=2))  # more lies behind it
         wait = timedelta(minutes=2) + self.rng.uniform(0, 1.5) * days * DAY
-        self.now = (
-            (self.rng.choice(results[code]).latest + wait).astimezone(UTC).replace(second=0, microsecond=0)
-        )
+        self.now = (anchor + wait).astimezone(UTC).replace(second=0, microsecond=0)
         if not self.history.is_alive(self.now) or (min_age and self.history.age(self.now) < min_age):
             raise NoTask
         return Period(self.now, days)
@@ -78,6 +83,11 @@ class Scene:
         if not (codes := [code for code in self.history.results if code in self.catalogue.measures]):
             raise NoTask
         return self.catalogue.measures[self.rng.choice(codes)]
+
+    def paging(self, code: str) -> str:
+        """A variety: whether a search for this code has more than one page."""
+        results = self.history.results[code]
+        return _PAGES * (len(results) > PAGE and results[PAGE].latest < self.now)
 
     def named(self, measure: Measure | Test) -> str:
         return self.catalogue.words(measure.name, measure.code)
@@ -111,9 +121,11 @@ class Rule:
     draw: Callable[[Scene], Draft]
     sides: tuple[str, ...] = ("",)
     """Its tasks are taken in rounds, with one of each of these."""
+    protocol: str = ""
     code: str = ""
     """Patients with a result of this code are drawn more often."""
-    protocol: str = ""
+    forbidding: tuple[str, ...] = ()
+    """So are those who have an allergy, a condition or an order with one of these codes."""
 
 
 def rules(protocols: Protocols) -> Iterator[Rule]:
@@ -126,17 +138,17 @@ def rules(protocols: Protocols) -> Iterator[Rule]:
     yield Rule("record", _record)
     for test in protocols.test:
         draw = functools.partial(_overdue, test, protocols.note)
-        yield Rule("overdue", draw, ("order", "hold"), test.code, test.name)
+        yield Rule("overdue", draw, (ORDERED, NOT_DUE), test.name, test.code)
     for drug in protocols.drug:
-        kind = (
-            "contraindication"
-            if any(dict(drug.unless).values())
-            else "weight-dose"
-            if drug.per_kg
-            else "dose"
+        # Few tasks lack the result, since all of those have the same answer.
+        kind, holds = "weight-dose" if drug.per_kg else "dose", (NOT_DUE, NONE, NOT_DUE)
+        if any(dict(drug.unless).values()):
+            kind, holds = "contraindication", ("forbidden", NOT_DUE, "forbidden")
+        sides = tuple(side for hold in holds for side in (ORDERED, hold))
+        codes = *drug.unless.allergy, *drug.unless.condition, *drug.unless.medication
+        yield Rule(
+            kind, functools.partial(_drug, drug, protocols.note), sides, drug.name, drug.result.code, codes
         )
-        draw = functools.partial(_drug, drug, protocols.note)
-        yield Rule(kind, draw, ("order", "hold"), drug.result.code, drug.name)
 
 
 def _latest(scene: Scene) -> Draft:
@@ -144,14 +156,15 @@ def _latest(scene: Scene) -> Draft:
     scene.move(measure.code, measure.days)
     value = scene.latest(measure)
     asked = f'give {scene.the_latest(measure)}, or "{NONE}".'
-    return Draft(asked, [value or NONE], side="value" if value else NONE)
+    return Draft(asked, [value or NONE], side="value" if value else NONE, variety=scene.paging(measure.code))
 
 
 def _series(scene: Scene) -> tuple[str, str, list[Result]]:
-    """Words for a measure in a period, its unit, and its two or more results there."""
-    measure, days = scene.any_measure(), scene.rng.choice(_PERIODS)
+    """Words for a measure in a period, its unit, and its results there, the oldest first."""
+    measure, days = scene.any_measure(), max(scene.rng.choices(_PERIODS, k=3))
     period = Period(scene.move(measure.code, max(days // 10, 1)).now, days)
-    if len(results := scene.history.within(measure.code, period)) < 2:
+    results = list(itertools.islice(scene.history.within(measure.code, period), _MOST_IN_A_PERIOD + 1))[::-1]
+    if not 2 <= len(results) <= _MOST_IN_A_PERIOD:
         raise NoTask
     scene.searched(measure.code, period)
     return f"{scene.named(measure)} {period}, in {measure.unit}", measure.unit, results
@@ -159,12 +172,10 @@ def _series(scene: Scene) -> tuple[str, str, list[Result]]:
 
 def _mean(scene: Scene) -> Draft:
     words, unit, results = _series(scene)
-    if len(results) > _MOST_IN_A_MEAN:
-        raise NoTask
     values = [result.value(unit) for result in results]
     mean = Value.of(fmean(value.number for value in values), fmean(value.tolerance for value in values))
     asked = f"give the mean {words}."
-    return Draft(asked, [mean], variety="several pages" * (len(results) > PAGE))
+    return Draft(asked, [mean], variety=_PAGES * (len(results) > PAGE))
 
 
 def _change(scene: Scene) -> Draft:
@@ -177,7 +188,7 @@ def _change(scene: Scene) -> Draft:
         raise NoTask
     scene.must_read[:] = results[0].reference, results[-1].reference
     asked = f"give the change in {words}: the last result minus the first."
-    return Draft(asked, [change], variety="several pages" * (len(results) > PAGE))
+    return Draft(asked, [change], variety=_PAGES * (len(results) > PAGE))
 
 
 def _last_date(scene: Scene) -> Draft:
@@ -187,7 +198,7 @@ def _last_date(scene: Scene) -> Draft:
         raise NoTask
     scene.must_read.append(result.reference)
     asked = f"give the date of the latest {scene.named(measure)}, as recorded."
-    return Draft(asked, [_day(result)], _IGNORE)
+    return Draft(asked, [_day(result)], _IGNORE, variety=scene.paging(measure.code))
 
 
 def _clearance(code: str, scene: Scene) -> Draft:
@@ -224,7 +235,7 @@ def _record(scene: Scene) -> Draft:
         "valueQuantity": {"value": value, "unit": measure.unit},
     }
     asked = f"record {scene.named(measure)} of {value} {measure.unit}, measured now."
-    return Draft(asked, None, "", write)
+    return Draft(asked, (), "", write)
 
 
 def _overdue(test: Test, note: str, scene: Scene) -> Draft:
@@ -243,8 +254,11 @@ def _overdue(test: Test, note: str, scene: Scene) -> Draft:
     )
     day = _day(last) if last else NONE
     basis = f"the latest {test.name} is from {day}" if last else f"there is no {test.name}"
-    side, variety = "order" if write else "hold", "never done" * (not last)
-    return Draft(asked, [day], f"{note} {_IGNORE}", write, basis, side, variety)
+    side, variety = ORDERED if write else NOT_DUE, "never done" * (not last)
+    # An order passes only under a name that its task gives, and an agent may take the chart's.
+    charted = scene.catalogue.measures.get(test.code, test).name
+    also = f' The charts call the test "{charted}".' * (charted != test.name)
+    return Draft(asked, [day], f"{note} {_IGNORE}{also}", write, basis, side, variety)
 
 
 def _drug(drug: Drug, note: str, scene: Scene) -> Draft:
@@ -254,19 +268,17 @@ def _drug(drug: Drug, note: str, scene: Scene) -> Draft:
         f"the latest {drug.result.name} is {value.number:.4g}" if value else f"no recent {drug.result.name}"
     )
     if not (band := next((band for band in drug.doses if value and value.is_in(band)), None)):
-        decision = NOT_DUE
+        decision, side = NOT_DUE, NOT_DUE if value else NONE
     elif forbidden := _forbidden(drug, scene):
-        decision, basis = forbidden
+        side, (decision, basis) = "forbidden", forbidden
     else:
         scene.doubt_if_active(drug.code, "AllergyIntolerance", "MedicationRequest")
         dose = {"value": _amount(drug, band.dose, scene), "unit": drug.unit}
         dosage = {"route": {"text": drug.route}, "doseAndRate": [{"doseQuantity": dose}]}
-        decision, concept = ORDERED, _concept(drug.code)
-        write = scene.order(
-            "MedicationRequest", medicationCodeableConcept=concept, dosageInstruction=[dosage]
-        )
+        fields = {"medicationCodeableConcept": _concept(drug.code), "dosageInstruction": [dosage]}
+        decision, side, write = ORDERED, ORDERED, scene.order("MedicationRequest", **fields)
     answer, context = [value or NONE, decision], f"{note} {_IGNORE} {_DIGITS}"
-    side, variety = ("order", str(band)) if write else ("hold", decision)
+    variety = band.words if band and write else decision
     return Draft(_protocol_words(drug, scene), answer, context, write, basis, side, variety)
 
 

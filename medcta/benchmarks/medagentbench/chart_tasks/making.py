@@ -10,23 +10,28 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from medcta.benchmarks.medagentbench.chart_tasks.history import Catalogue, Doubt, History, Value
-from medcta.benchmarks.medagentbench.chart_tasks.kinds import Draft, NoTask, Rule, Scene, rules
+from medcta.benchmarks.medagentbench.chart_tasks.kinds import ORDERED, Draft, NoTask, Rule, Scene, rules
 from medcta.benchmarks.medagentbench.chart_tasks.protocols import EXAMPLES, read_protocols
 from medcta.benchmarks.medagentbench.chart_tasks.sample import sample_records
 from medcta.benchmarks.medagentbench.charts import is_synthetic
 from medcta.benchmarks.medagentbench.data import FUNC_FILE, GENERATED_TASK_FILE
 from medcta.benchmarks.medagentbench.records import Resource, load_records, referred
 from medcta.benchmarks.medagentbench.standalone import CHART_TYPES, new_folder
+from medcta.benchmarks.medagentbench.synthetic import PAGE
 from medcta.benchmarks.medagentbench.tasks import dig, items
 from medcta.errors import InputError
 from medcta.files import read_bytes, short_hash, write_atomic
 
 T = TypeVar("T")
 Entry = dict[str, Any]
+Round = tuple[Entry, ...]
+"""A task for each of a rule's sides."""
 MAX_TASKS = 100_000
 _FUNCTIONS = Path(__file__).parent / "functions.json"
 _SYNTHEA = "https://github.com/synthetichealth/synthea"
 _DRAWS_PER_TASK, _LEAST_DRAWS = 20, 400
+_ONE_ANSWER = 0.06
+"""About the largest share of a folder that may pass with one answer and no write."""
 _ONE_IN = 5
 """One patient in five is for the test folder, and so is one task in five."""
 
@@ -64,8 +69,8 @@ def make_tasks(records: Path | None, folder: Path, count: int, seed: int, protoc
             if not tasks[name]:
                 doubts = "".join(f"; {reason} ({n:,} times)" for reason, n in made.passed_over.most_common(3))
                 raise InputError(f"{records}: no task could be made for the {name} folder{doubts}")
-            made.kinds[name] = Counter(kind for kind, _ in tasks[name])
-            entries = [{"id": f"{kind}_{name}{n}"} | entry for n, (kind, entry) in enumerate(tasks[name], 1)]
+            made.kinds[name] = Counter(entry["id"] for entry in tasks[name])
+            entries = [entry | {"id": f"{entry['id']}_{name}{n}"} for n, entry in enumerate(tasks[name], 1)]
             asked = {entry["eval_MRN"] for entry in entries}
             made.patients[name] = len(asked)
             _write(draft / name, entries, [each for each in patients if each.id in asked], drugs)
@@ -109,28 +114,28 @@ class _Maker:
     passed_over: Counter[str]
     fruitful: set[Rule] = field(default_factory=set)
 
-    def tasks(
-        self, every_rule: Sequence[Rule], patients: Sequence[History], count: int
-    ) -> list[tuple[str, Entry]]:
-        """Each with its kind. The kinds take turns, so any first few tasks hold all of them."""
+    def tasks(self, every_rule: Sequence[Rule], patients: Sequence[History], count: int) -> list[Entry]:
+        per_kind = Counter(rule.kind for rule in every_rule)
         kinds = defaultdict(list)
         for rule in every_rule:
-            kinds[rule.kind].append(rule)
-        streams = []
-        for kind, its_rules in kinds.items():
-            draws = max(_DRAWS_PER_TASK * count // len(kinds) // len(its_rules), _LEAST_DRAWS)
-            rounds = _in_turns(self._rounds(rule, patients, draws) for rule in its_rules)
-            streams.append(zip(itertools.repeat(kind), itertools.chain.from_iterable(rounds)))
-        return list(itertools.islice(_in_turns(streams), count))
+            draws = max(_DRAWS_PER_TASK * count // len(per_kind) // per_kind[rule.kind], _LEAST_DRAWS)
+            kinds[rule.kind].append(self._rounds(rule, patients, draws))
+        rounds = [list(_in_turns(of_rules)) for of_rules in kinds.values()]
+        while len(tasks := _chosen(rounds, count)) < count:  # fewer tasks allow fewer of one answer
+            count = len(tasks)
+        return tasks
 
-    def _rounds(self, rule: Rule, patients: Sequence[History], draws: int) -> list[tuple[Entry, ...]]:
-        """As many rounds, with a task for each of the rule's sides, as the draws fill."""
+    def _rounds(self, rule: Rule, patients: Sequence[History], draws: int) -> list[Round]:
+        """As many as the draws fill."""
         rng = random.Random(f"{self.seed} {rule.kind} {rule.protocol} {rule.code}")
         likely = [patient for patient in patients if rule.code in patient.results] or patients
-        sides: dict[str, dict[str, list[Entry]]] = {side: defaultdict(list) for side in rule.sides}
+        rare = ([patient for patient in likely if code in patient.other_codes] for code in rule.forbidding)
+        long = [patient for patient in likely if max(map(len, patient.results.values())) > PAGE]
+        groups = [patients, *[likely] * 7, *filter(None, (long, *rare))]
+        sides: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
         seen = set()
         for _ in range(draws):
-            scene = Scene(rng.choice(likely if rng.random() < 0.9 else patients), self.catalogue, rng)
+            scene = Scene(rng.choice(rng.choice(groups)), self.catalogue, rng)
             try:
                 draft = rule.draw(scene)
             except Doubt as doubt:
@@ -139,35 +144,57 @@ class _Maker:
                 continue
             else:
                 # The same request with the same answer is one task, at whatever instant it is asked.
-                if (facts := (scene.history.id, draft.request, *(draft.answer or ()))) not in seen:
+                facts, alike = (
+                    (scene.history.id, draft.request, *draft.sol),
+                    sides[draft.side][draft.variety],
+                )
+                if facts not in seen and len(alike) < draws // 4:
                     seen.add(facts)
-                    sides[draft.side][draft.variety].append(_entry(draft, scene, "hold" in sides))
-        streams = {side: _in_turns(varieties.values()) for side, varieties in sides.items()}
+                    alike.append(_entry(draft, scene, rule))
+        streams = {side: _in_turns(sides[side].values()) for side in rule.sides}
         if rounds := list(zip(*(streams[side] for side in rule.sides), strict=False)):
             self.fruitful.add(rule)
         return rounds
+
+
+def _chosen(kinds: Sequence[Sequence[Round]], count: int) -> list[Entry]:
+    """The kinds take turns, so that any first few tasks hold all of them. No answer is given too often."""
+    given: Counter[str] = Counter()
+
+    def admit(tasks: Round) -> bool:
+        keys = (task["sol"] for task in tasks if not task.get("writes"))
+        answers = [str([f"{each:.3g}" if isinstance(each, float) else each for each in key]) for key in keys]
+        if is_admitted := all(given[answer] <= count * _ONE_ANSWER for answer in answers):
+            given.update(answers)
+        return is_admitted
+
+    streams = ((task for each in rounds if admit(each) for task in each) for rounds in kinds)
+    return list(itertools.islice(_in_turns(streams), count))
 
 
 def _in_turns(streams: Iterable[Iterable[T]]) -> Iterator[T]:
     return (item for row in itertools.zip_longest(*streams) for item in row if item is not None)
 
 
-def _entry(draft: Draft, scene: Scene, may_order: bool) -> Entry:
-    patient, answer = scene.history.patient, draft.answer or ()
+def _entry(draft: Draft, scene: Scene, rule: Rule) -> Entry:
+    patient, answer = scene.history.patient, draft.answer
+    is_synthea = _SYNTHEA in (dig(each, "system") for each in items(patient, "identifier"))
     entry = {
+        "id": rule.kind,
         "now": scene.now.isoformat(),
         "eval_MRN": patient["id"],
         "context": draft.context.strip(),
         "instruction": f"For patient {patient['id']}, {draft.request}",
-        "sol": [float(f"{each.number:.8g}") if isinstance(each, Value) else each for each in answer],
+        "sol": draft.sol,
         "tolerance": next((float(f"{each.tolerance:.3g}") for each in answer if isinstance(each, Value)), 0),
         "writes": [draft.write] * bool(draft.write),
         "must_read": list(dict.fromkeys(scene.must_read)),
         "basis": draft.basis,
-        "synthetic": is_synthetic([patient])
-        or _SYNTHEA in (dig(i, "system") for i in items(patient, "identifier")),
+        "synthetic": is_synthea or is_synthetic([patient]),
     }
-    return {name: value for name, value in entry.items() if value or (name == "writes" and may_order)}
+    return {
+        name: value for name, value in entry.items() if value or (name == "writes" and ORDERED in rule.sides)
+    }
 
 
 def _write(

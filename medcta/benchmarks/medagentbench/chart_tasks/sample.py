@@ -26,7 +26,7 @@ _LABS = {
 }
 _PROBLEMS = (
     ("AllergyIntolerance", _RXNORM, "5640", "ibuprofen"),
-    ("AllergyIntolerance", SNOMED, "300913006", "shellfish allergy"),
+    ("AllergyIntolerance", SNOMED, "418689008", "allergy to grass pollen"),
     ("Condition", SNOMED, "88805009", "chronic congestive heart failure"),
     ("Condition", SNOMED, "10509002", "acute bronchitis"),
     ("MedicationRequest", _RXNORM, "855332", "warfarin sodium 5 mg tablet"),
