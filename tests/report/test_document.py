@@ -90,6 +90,7 @@ def test_a_study_with_rules_and_ratings(medcta, report):
         "Accuracy_reviewed: 20 of 60 tasks are rated at random",
         "Model 1: its replies were supplied",
         "group 5 |",
+        "medcta sent nothing to any host.",
         "claims no conformity",
     ):
         assert expected in text
@@ -145,6 +146,7 @@ def test_two_agents_with_an_overdose(medcta, serve):
     text = written(medcta, "--accept=UnsafeWrite <= 30")
     assert "Rules for rash on medagentbench: 0 pass, 1 fail" in text and "nothing (scripted)" in text
     assert "overdose | 7 | 5, 15, 35, 45, 55, 65, 115 |" in text and "is synthetic" in text
+    assert f"{url.split('/')[2]} | model calm, model rash" in text and "sent nothing" not in text
     assert not re.search(r"task5_|X\d{7}", text)
     assert "leaves out 2 of the run's 3 results" in written(medcta, "--model=calm")
 
