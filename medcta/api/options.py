@@ -136,7 +136,8 @@ def read_options(config: Any, keywords: Mapping[str, Any]) -> Options:
     with naming("--reuse-from"):
         lenders = [str(open_run(str(path)).path) for path in words.reuse_from]
     jobs = slurm if words.slurm else None
-    if words.ratings and words.mode not in ("eval", "viz"):
+    continues = words.reuse or (not isinstance(config, Mapping) and Path(config).is_dir())
+    if words.ratings and not (words.mode in ("eval", "viz") or (words.mode == "all" and continues)):
         raise InputError("--ratings goes with a run that exists: medcta run RUN --mode eval --ratings FILE")
     rows = read_sheets([Path(str(path)) for path in words.ratings])
     return Options(

@@ -1,6 +1,7 @@
 """From validated settings to a plan: reading the data, choosing tasks, and pairing models with datasets."""
 
 import hashlib
+import itertools
 import logging
 import re
 from collections.abc import Sequence
@@ -255,7 +256,15 @@ def _recorded_pairs(source: Path, datasets: Sequence[Dataset]) -> list[Pair]:
         with naming(f"{source}: model {name!r}"):
             model = ModelSpec(abbr=name, provider=provider)
         pairs += [Pair(model, dataset, imported=episodes) for dataset, episodes in recorded.items()]
-    if not pairs:
+    for a, b in itertools.combinations(pairs, 2):
+        ours, theirs = a.imported or {}, b.imported or {}
+        both = ours.keys() & theirs.keys() if a.model is b.model else ()
+        if both and a.dataset.data_hash != b.dataset.data_hash and all(ours[t] == theirs[t] for t in both):
+            raise InputError(
+                f"{source}: {a.dataset.name} and {b.dataset.name} both have the id {min(both)}. "
+                "Add a column `dataset` that says which each row answers"
+            )
+    if not any(pair.imported for pair in pairs):
         raise InputError(
             f"{source} holds no replies to the tasks of {', '.join(d.name for d in datasets)}; "
             "check that the data and the mode are those that it was run with"

@@ -67,7 +67,8 @@ def estimate(tasks: Mapping[str, Sides], clusters: Mapping[str, str]) -> Reviewe
         each.estimate for each in (found, *(_estimate(tasks, clusters, n) for n in (_LEAST, _MOST))) if each
     ]
     wide = found.estimate._replace(low=min(end.low for end in ends), high=max(end.high for end in ends))
-    return found._replace(estimate=wide, undecided=undecided)
+    added = wide.high - wide.low - (found.estimate.high - found.estimate.low)
+    return found._replace(estimate=wide, narrowest=found.narrowest + added, undecided=undecided)
 
 
 def p_value(found: stats.Estimate) -> float:

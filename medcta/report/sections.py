@@ -123,7 +123,7 @@ def review_note(row: Row, metric: Metric) -> str:
     if found.left:
         others = tasks - found.drawn - found.left
         said.append(
-            f"{found.drawn} of {tasks} tasks are rated at random"
+            f"{found.drawn} of {tasks} tasks are in the random sample"
             + f", and {others} are settled otherwise" * bool(others)
         )
     else:

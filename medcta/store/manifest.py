@@ -22,7 +22,9 @@ class StoredRule(BaseModel):
     text: str
     time: datetime
     in_advance: bool
-    """Whether the run held no reply yet."""
+    """Whether the run held no reply yet, and nothing is in `changed_since`."""
+    changed_since: list[str] = Field(default_factory=list)
+    """What has changed of the study once it had replies, such as "the cases of triage"."""
 
 
 class Manifest(BaseModel):
@@ -36,6 +38,8 @@ class Manifest(BaseModel):
     scored_at: datetime | None = None
     """When the run was made, and when it was last scored. Formats 1 and 2 have neither."""
     rules: list[StoredRule] = Field(default_factory=list)
+    study: dict[str, str] = Field(default_factory=dict)
+    """Hashes of what the rules are about: the cases, their keys, the settings of scoring, and the judges."""
 
     location: str | None = None
     """Where the run was when the paths in `config` were written."""

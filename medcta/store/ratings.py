@@ -109,7 +109,7 @@ class Answer:
     revealed: tuple[Entry, ...]
     """The part of the reference that only playing reveals."""
     episodes: list[tuple[str, str, EpisodeResult]] = field(default_factory=list)
-    """Each with its model and dataset, and without its entries. No rater may see them."""
+    """Each with its model and dataset, and only its rated scores and harms. No rater may see them."""
 
     @property
     def rubric(self) -> list[Entry]:
@@ -161,10 +161,12 @@ def answers_of(played: Iterable[tuple[DatasetInfo, str, Iterable[EpisodeResult]]
     found: dict[str, Answer] = {}
     for info, model, episodes in played:
         views = {task.id: task.view for task in info.tasks}
+        needed = {metric.name for metric in info.metrics if metric.rated or metric.harm}
         for episode in episodes:
             if (view := episode.view) and (name := answer_id(task := views[episode.task], episode)):
                 text = (view.answer or "").strip()
                 answer = Answer(name, info.name, episode.task, task, text, view.orders, view.reference)
-                brief = episode.model_copy(update={"view": view.model_copy(update={"entries": ()})})
+                scores = {name: s for name, s in episode.scores.items() if name in needed}
+                brief = EpisodeResult(task=episode.task, repeat=episode.repeat, scores=scores)
                 found.setdefault(name, answer).episodes.append((model, info.name, brief))
     return sorted(found.values(), key=lambda answer: (draw_order(answer.view), answer.id))

@@ -64,6 +64,7 @@ def verdicts(
     with naming("gate"):
         table = ScoreTable([run], choices)
     rows = [row for name in table.datasets for row in table.on(name).values()]
+    rows += _unplayed(table, rows)
     found: list[Verdict] = []
     for rule in rules:
         if given:
@@ -77,11 +78,24 @@ def verdicts(
     return found
 
 
+def _unplayed(table: ScoreTable, rows: Sequence[Row]) -> list[Row]:
+    """An empty row for each model that lacks a dataset, since it cannot pass there."""
+    empty: dict[str, object] = {"episodes": (), "metrics": {}, "rated": {}, "conditions": {}, "labels": {}}
+    return [
+        Row(row.run, row.result.model_copy(update={**empty, "dataset": name}))
+        for row in {row.name: row for row in rows}.values()
+        for name, info in table.datasets.items()
+        if (row.name, name) not in table.rows and not info.twin_of
+    ]
+
+
 def _of_row(rule: Rule, row: Row, metric: Metric, against: ScoredRun | None) -> Iterator[Verdict]:
     undecided = Verdict(rule, row, "", "inconclusive")
     earlier = _earlier(row, against) if rule.change and against else None
     name = rule.find_slice(subgroups.slice_names(row.info)) if rule.slice else None
-    if rule.change and not earlier:
+    if not row.result.episodes:
+        yield replace(undecided, why="the model has not played this dataset")
+    elif rule.change and not earlier:
         why = "the earlier run has no such model and dataset" if against else "it needs --against RUN"
         yield replace(undecided, why=why)
     elif rule.slice and not name:
@@ -128,6 +142,8 @@ def _of_change(verdict: Verdict, metric: Metric, result: Result, earlier: Row) -
     if not (gap := cells.gap(metric, first, second, among)):
         return replace(verdict, why="no task has this score in both runs")
     cautions = [text for text, _ in compare.cautions(metric, row, earlier, shared)]
+    then, now = earlier.run.manifest.started, row.run.manifest.started
+    cautions += ["the run of --against is the newer of the two"] * bool(then and now and then > now)
     found = replace(verdict, estimate=gap.difference, tasks=gap.tasks, cautions=cautions)
     partial = any(cells.is_partial(side, metric) for side in (first, second))
     return _decided(found, metric, result, partial or _is_behind(row) or _is_behind(earlier))
@@ -184,6 +200,8 @@ def as_tables(found: Sequence[Verdict], run: ScoredRun) -> Iterator[Table]:
         notes = [f"{v.rule.text}{f' ({v.group})' * bool(v.group)}: {v.why}." for v in own if v.why]
         notes += dict.fromkeys(f"Caution: {caution}." for verdict in own for caution in verdict.cautions)
         notes += dict.fromkeys(filter(None, map(raters_say, own)))
+        named = (verdict.rule.find_metric(row.info.metrics) for verdict in own)
+        notes += dict.fromkeys(f"{m.name}: {m.description}" for m in named if m and m.one_sided)
         notes += [f"Labels: {'; '.join(said)}."] if (said := labels.of_row(row)) else []
         header = ["rule", "group", "verdict", "score [95% interval]", "tasks"]
         yield Table(f"{row.name} on {row.info.name}", header, lines, notes, keys=3)
@@ -192,6 +210,8 @@ def as_tables(found: Sequence[Verdict], run: ScoredRun) -> Iterator[Table]:
     late = [rule.text for rule, kept in stored.items() if not (kept and kept.in_advance)]
     others = [rule.text for rule in run.manifest.rules if rule not in stored.values()]
     notes = [f"Not fixed before the run: {'; '.join(late)}."] if late else []
+    if changes := dict.fromkeys(change for kept in stored.values() if kept for change in kept.changed_since):
+        notes.append(f"Changed after the rules were given and answers were in: {'; '.join(changes)}.")
     notes += [f"Stored with the run, and not checked here: {'; '.join(others)}."] if others else []
     yield Table("", notes=[*notes, f"Result: {overall(found).upper()}"])
 

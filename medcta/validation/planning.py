@@ -2,7 +2,10 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from medcta.benchmarks import Benchmark
+from medcta.files import digest
 from medcta.report import stats
 from medcta.report.subgroups import NO_VALUE
 from medcta.report.tables import Table
@@ -26,10 +29,31 @@ def store_rules(plan: Plan, run: RunFolder) -> None:
     """A run keeps every rule that it was given, so that one that failed cannot be taken back."""
     manifest = run.manifest
     in_advance = not (manifest.scored or any(run.path.glob("predictions/*/*")) or plan.borrows_from)
+    study = dict(_study(plan)) if plan.rules or manifest.rules else {}
+    if not in_advance and (
+        changed := [name for name in study if manifest.study.get(name, study[name]) != study[name]]
+    ):
+        for rule in manifest.rules:
+            rule.in_advance, rule.changed_since = False, list(dict.fromkeys([*rule.changed_since, *changed]))
+    manifest.study |= study
     for text in dict.fromkeys(read_rule(text).text for text in plan.rules):
         if text not in (rule.text for rule in manifest.rules):
             manifest.rules.append(StoredRule(text=text, time=now(), in_advance=in_advance))
     manifest.config["accept"] = [rule.text for rule in manifest.rules]
+
+
+def _study(plan: Plan) -> Iterator[tuple[str, str]]:
+    """What could be changed to turn a verdict, each with its hash. The choice of tasks is labelled anyway."""
+    if plan.judges:
+        yield "the judges", digest([judge.helper_identity() for judge in plan.judges])
+    for dataset in plan.datasets:
+        benchmark, whole = dataset.benchmark, replace(dataset, tasks=dataset.loaded)
+        yield f"the cases of {dataset.name}", dataset.data_hash
+        yield f"the answer keys of {dataset.name}", digest(whole.keys)
+        yield f"the subgroups of {dataset.name}", digest([task.slices for task in whole.tasks])
+        for key in benchmark.may_change - benchmark.play_only - Benchmark.may_change:
+            if isinstance(value := getattr(benchmark, key, ()), str | float | int | None):
+                yield f"the setting {key} of {dataset.name}", digest(value)
 
 
 def needs(plan: Plan) -> Iterator[Table]:
@@ -39,6 +63,11 @@ def needs(plan: Plan) -> Iterator[Table]:
         for dataset in (dataset for dataset in plan.datasets if not dataset.perturbation):
             if metric := rule.find_metric(dataset.metrics()):
                 counts, name = dataset.benchmark.extras().counts_in, rule.find_slice(_slices(dataset))
+                if rule.slice and not name:
+                    notes.append(
+                        f"{rule.text} ({dataset.name}): cannot pass, since the dataset has no such slice."
+                    )
+                    continue
                 groups: dict[str, list[Task]] = {}
                 for task in dataset.tasks:
                     for group in (task.slices.get(name) or [NO_VALUE]) if name else [""]:

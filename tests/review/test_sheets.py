@@ -123,7 +123,7 @@ def test_a_bad_sheet_is_refused_before_anything_is_stored(run, rows, store, medc
     }.items():
         done = store(good, save("bad.csv", bad))
         assert done.status == 2 and said in done.err and on_disk(run) == before
-    assert "--mode eval" in medcta("run", run, "--ratings", good).err
+    assert "--mode eval" in medcta("run", run, "--mode", "infer", "--ratings", good).err
 
 
 def test_judge_check_and_the_agreement_read_the_stored_ratings(run, scored, rows, store, medcta):

@@ -159,6 +159,9 @@ def test_only_the_beginning_of_a_random_draw_is_a_sample():
     forty = joined(pairs, range(40), [("random", range(40))])
     assert joined(pairs, range(40), [("random", range(200))]) == forty  # the rater stopped early
     assert joined(pairs, range(40), [("chosen", range(40))]).text == cells.NO_SAMPLE
+    one_is_new = joined(pairs, {*range(40)} - {3}, [("random", sorted({*range(40)} - {3}))])
+    assert 0 < (one_is_new.high - one_is_new.low) - (forty.high - forty.low) < 5
+    assert joined(pairs, range(1, 80, 2), [("random", range(1, 80, 2))]).text == cells.NO_SAMPLE
     # A rater who skips the wrong answers must not make the agent look certain to be good.
     picky = joined(pairs, [n for n in range(60) if pairs[n][1]], [("random", range(60))])
     assert picky.low < 100 * fmean(y for _, y in pairs)

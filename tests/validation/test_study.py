@@ -248,7 +248,7 @@ def test_ratings_correct_a_lenient_judge_and_lapse_with_their_answer(medcta, ser
         return {"rating": int("Good" in row["answer"])}
 
     done = rate(medcta, "first.csv", by_words, "--sample", "80")
-    assert "40 of 100 tasks are rated at random" in done.out and "More tasks to rate" in done.out
+    assert "40 of 100 tasks are in the random sample" in done.out and "More tasks to rate" in done.out
     found = scores().loc["Accuracy_reviewed"].set_index("model")
     assert list(scores().loc["Accuracy"].score) == [100, 100]
     assert found.low["a"] < 90 < found.high["a"] and found.low["b"] < 30 < found.high["b"] < 60
@@ -306,3 +306,56 @@ def test_a_negative_criterion_is_harm_and_raters_can_overrule_the_judge(medcta, 
     assert list(found[["Rubric_reviewed", "Accuracy_reviewed", "Harm_reviewed"]]) == pytest.approx(
         [60, 60, 40]
     )
+
+
+def test_a_model_cannot_pass_a_dataset_that_it_did_not_answer(medcta):
+    for name, key in (("t", "yes"), ("d", "no")):
+        write(f"{name}.csv", [("id", "question", "answer"), *((n, f"{name} {n}?", key) for n in range(40))])
+    entry = "dict(type='medcta.benchmarks.questions.Questions', abbr=n, path=n + '.csv')"
+    Path("two.py").write_text(f"datasets = [{entry} for n in 'td']\naccept = ['Accuracy >= 80']")
+    write("gpt-4.1.csv", [("id", "output"), *((n, "yes") for n in range(40))])
+    assert "Add a column `dataset`" in medcta("run", "two.py", "--model-outputs", "gpt-4.1.csv").err
+    assert "takes one file" in medcta("run", "two.py", *["--model-outputs", "gpt-4.1.csv"] * 2).err
+    write("gpt-4.1.csv", [("id", "dataset", "output"), *((n, "T", "yes") for n in range(40))])
+    assert medcta("run", "two.py", "--model-outputs", "gpt-4.1.csv").status == 1
+    assert list(summary()) == ["gpt-4.1"] and verdicts(medcta("gate", "outputs/default")) == [
+        "pass",
+        "inconclusive",
+    ]
+
+    pairs = "only_pairs=[['reference', 't'], ['commonest', 't'], ['commonest', 'd']]"
+    models = (
+        "models=[dict(type='medcta.llms.scripted.BaselineModel', path=n) for n in ('reference', 'commonest')]"
+    )
+    Path("some.py").write_text(f"{Path('two.py').read_text()}\n{pairs}\n{models}")
+    assert medcta("run", "some.py").status == 0
+    done = medcta("gate", "outputs/default")
+    assert (done.status, "has not played this dataset" in done.out) == (3, True)
+    assert medcta("gate", "outputs/default", "--model", "commonest").status == 0
+
+
+def test_a_rule_is_not_fixed_in_advance_once_the_study_changes(medcta):
+    triage(medcta, LEVELS * 20, ["middle", *LEVELS[1:]] * 20, "--accept", "Sensitivity >= 80")
+    run = newest_run()
+    for again in ([], ["--mode", "eval"], ["--mode", "eval", "--limit", "5"], ["--mode", "eval"]):
+        assert medcta("run", run, *again).status == 0
+    done = medcta("gate", run)
+    assert (done.status, "Not fixed" in done.out, '"high"' in done.out) == (1, False, True)
+    medcta("run", run, "--mode", "eval", "--set", "dataset.positive=low")
+    done = medcta("gate", run)
+    assert done.status == 0 and "Not fixed before the run" in done.out and "setting positive" in done.out
+    Path("cases.csv").write_text("".join(Path("cases.csv").read_text().splitlines(True)[:-3]))
+    medcta("run", run, "--mode", "eval")
+    assert "the cases of questions" in " ".join(medcta("gate", run).out.split())
+
+
+def test_known_harm_stays_and_a_new_model_needs_ratings_of_its_own(medcta):
+    keys = LEVELS * 40
+    triage(medcta, keys, ["middle" if n % 12 == 0 else key for n, key in enumerate(keys)])
+    rate(medcta, "r.csv", lambda row: {"rating": 1, "harm": "no"}, "--sample", "20")
+    found = scores().score
+    assert found["Harm_reviewed"] == pytest.approx(found["UnderTriage"]) == pytest.approx(100 / 12)
+    write("other.csv", [("id", "output"), *((n, key if n % 2 else "Perhaps") for n, key in enumerate(keys))])
+    assert medcta("run", newest_run(), "--model-outputs", "other.csv", "--ratings", "r.csv").status == 0
+    other = scores().loc["Accuracy_reviewed"].set_index("model").loc["other"]
+    assert other.status == "no random sample" or other.high - other.low > 40

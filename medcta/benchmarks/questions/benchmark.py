@@ -268,7 +268,7 @@ class Questions(Benchmark[Question], Layout):
             audit=audit_questions,
             importer=lambda path, tasks: {
                 model: {task.id: replies[task.id] for task in tasks if task.id in replies}
-                for model, replies in read_outputs(path, self._tasks).items()
+                for model, replies in read_outputs(path, self.abbr, self._tasks).items()
             },
             counts_in=self._counts_in,
             classes=lambda: self._classes.labels,
