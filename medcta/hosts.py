@@ -26,6 +26,7 @@ from medcta.errors import InputError, Stopped
 from medcta.parallel import using
 
 NO_DOWNLOAD = "a run with allow_hosts downloads nothing from Hugging Face"
+_STAY_LOCAL = ("uname", "file", "ldconfig")  # Python's own library runs these to describe the machine
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 
@@ -242,7 +243,7 @@ def from_hub(use: str) -> Iterator[bool]:
     It downloads in compiled code, which the guard cannot see. So a run with a list uses only its cache.
     """
     guard = current_guard()
-    with Reaching(use):
+    with using(_work, Reaching(use)):  # even offline it tries to reach the hub, and does well without
         yield guard.allowed is not None
     if guard.allowed is None and "hf_xet" in sys.modules:
         guard.note("program", "", f"{use} (hf_xet)")
@@ -286,8 +287,10 @@ def _binding(_: Guard, __: Reaching, sock: socket.socket, ___: Any) -> None:
 
 def _starting(guard: Guard, work: Reaching, program: Any, arguments: Any = (), *_: Any) -> None:
     """Only the program's name is kept, since any other word could be a key."""
-    is_watched = watchdog.__file__ in (arguments or ())
-    guard.note("program", "", work.use if is_watched else f"{work.use} ({Path(os.fsdecode(program)).name})")
+    if (name := Path(os.fsdecode(program)).name) not in _STAY_LOCAL:
+        guard.note(
+            "program", "", work.use if watchdog.__file__ in (arguments or ()) else f"{work.use} ({name})"
+        )
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {

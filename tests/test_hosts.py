@@ -244,6 +244,13 @@ def test_a_check_of_the_judge_obeys_and_records(medcta, outside):
     assert record(newest_run("outputs/judge_check")).sent == {outside.host: ["judge j"]}
 
 
+@pytest.mark.parametrize("line", ["allow_host = '127.0.0.1'", "allowed_hosts = []"])
+def test_a_misspelt_key_is_refused(medcta, inside, line):
+    judge = f"judge = dict(type='medcta.llms.OpenAI', path='j', base_url={inside.origin!r})"
+    projects.write({"c.py": f"{projects.config()}{judge}\n{line}"})
+    assert "did you mean 'allow_hosts'?" in medcta("run", "c.py", *model(inside)).err
+
+
 def test_an_empty_list_allows_no_host(inside):
     run = api.run("c.py", model="baseline/reference", allow_host=[])
     assert run.complete and record(run).allowed == []

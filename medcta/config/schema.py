@@ -108,7 +108,8 @@ def known_keys(variables: Mapping[str, Any], known: set[str], nested: Collection
     inside = [item for value in kept.values() for item in contents(value)]
     for name in sorted(name for name in variables.keys() - known if not name.startswith("_")):
         close = difflib.get_close_matches(name.lower(), known - kept.keys(), n=1, cutoff=0.8)
-        if close and (name == f"{close[0]}s" or not _feeds(variables[name], inside)):
+        is_never_own = close and (name == f"{close[0]}s" or close[0] == "allow_hosts")
+        if is_never_own or (close and not _feeds(variables[name], inside)):
             raise ValueError(f"unknown key {name!r}; did you mean {close[0]!r}? {_OWN_VARIABLE}")
         taken = any(isinstance(item, dict) and name in item for item in inside)
         if name in nested and not taken and not _feeds(variables[name], inside):

@@ -14,7 +14,7 @@ import torch
 import transformers
 
 from medcta.errors import Stopped, Unscored
-from medcta.hosts import from_hub
+from medcta.hosts import NO_DOWNLOAD, from_hub
 from medcta.llms.turns import call_arguments
 from medcta.settings import excerpt
 from medcta.types import FunctionCall, Message, Reply, Request
@@ -88,7 +88,8 @@ def _read(settings: "Local", offline: bool) -> _Loaded:
         if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
             raise ValueError(f"its files lack {len(missing)} of the model's weights, such as {missing[0]}")
     except Exception as error:  # each file format and back end has errors of its own
-        raise Stopped(f"cannot load {settings.path}: {excerpt(str(error), 500)}") from error
+        hint = f" ({NO_DOWNLOAD})" if offline and isinstance(error, OSError) else ""
+        raise Stopped(f"cannot load {settings.path}{hint}: {excerpt(str(error), 500)}") from error
     log.info("%s is loaded on %s, in %s", settings.path, model.device, str(model.dtype).partition(".")[2])
     return _Loaded(model, processor, sees_images)
 

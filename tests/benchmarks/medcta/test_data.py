@@ -11,8 +11,10 @@ import pytest
 from medcta.benchmarks.medcta.data import load_tasks
 from medcta.benchmarks.medcta.published import REPOSITORY, REVISION
 from medcta.errors import InputError
+from medcta.store.hosts import read_hosts
+from medcta.store.run import RunFolder
 from tests.support.medcta_scripts import save_tasks, small_tasks
-from tests.support.runs import start, summary
+from tests.support.runs import newest_run, start, summary
 from tests.support.servers import stand_in_hub
 
 
@@ -157,7 +159,11 @@ def test_the_pinned_revision_is_downloaded_on_request_and_when_no_data_is_given(
         assert (status, "--data" in err) == (2, True)
         out, err, status = command(hub.origin, "download", "medcta", "--to", "copy")
         assert (status, Path(out.strip()).resolve(), "Apache-2.0" in err) == (0, tmp_path / "copy", True)
-        assert command(hub.origin, "run", "eval_medcta_step", "--model", "baseline/reference")[2] == 0
+        run = hub.origin, "run", "eval_medcta_step", "--model", "baseline/reference"
+        assert "downloads nothing from Hugging Face" in command(*run, "--set", "allow_hosts=[]")[1]
+        assert command(*run)[2] == 0
+        assert read_hosts(RunFolder(newest_run())).sent == {hub.origin[7:]: ["download of data"]}
+        assert command(*run, "--set", "allow_hosts=[]")[2] == 0
     assert Path("copy/image/chart_0.png").read_bytes() == b"picture"
     assert not Path("copy/README.md").exists()
     assert summary()["reference"]["medcta_step", "coverage"] == "3/3"
