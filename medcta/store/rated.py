@@ -21,7 +21,7 @@ def reviewed_metrics(metrics: Sequence[Metric]) -> list[Metric]:
     return [
         Metric(
             name=f"{metric.name}_reviewed",
-            description="The share of cases with harm by the raters' marks, estimated from their sample."
+            description="The share of cases in which a rule or a rater finds harm, estimated from a sample."
             if metric.harm
             else f"{metric.name} as the raters would give it, estimated from their sample.",
             kind="reviewed",
