@@ -43,7 +43,7 @@ def test_the_average_is_the_plain_mean_in_every_output(medcta, report):
     page.get_by_text("16.67", exact=True).first.click()  # MacroF1
     expect(page.locator("body")).to_contain_text("Does daily walking prevent falls?")
     visit(page, view="metrics", dataset="pubmedqa", metric="MacroF1")
-    expect(page.locator("section", has_text="The plain mean of the labels' F1s")).to_contain_text("16.67")
+    expect(page.locator("section", has_text="rare labels counting equally").first).to_contain_text("16.67")
 
 
 def test_an_average_of_fewer_exams_says_so_wherever_it_goes(medcta):
