@@ -17,7 +17,7 @@ from tests.support.docs import PAGES, write_examples
 from tests.support.runs import ROOT, newest_run, result, summary
 from tests.support.servers import completion
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.fixture(autouse=True)
@@ -39,10 +39,36 @@ def test_example_configs_load(page):
             assert load_config(Flags(name)).datasets
 
 
+def prose(page):
+    """The page's text without its code blocks."""
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.S | re.M)
+
+
+def anchors(page):
+    """The anchors that GitHub gives the page's headings, such as `a-config` for "## A config"."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @each_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", prose(page))
+    assert [link for link in links if not leads_somewhere(link, page)] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [path for folder in ("medcta", "configs", "examples") for path in (ROOT / folder).rglob("*.py")]
+    links = {
+        link for path in sources for link in re.findall(r"\bdocs/[\w-]+\.md(?:#[\w-]+)?", path.read_text())
+    }
+    assert links
+    assert [link for link in links if not leads_somewhere(link, ROOT / "README.md")] == []
 
 
 @each_page
