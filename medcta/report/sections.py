@@ -124,20 +124,19 @@ def review_note(row: Row, metric: Metric) -> str:
         others = tasks - found.drawn - found.left
         said.append(
             f"{found.drawn} of {tasks} tasks are in the random sample"
-            + f", and {others} are settled otherwise" * bool(others)
+            + f", and {others} others need no estimate" * bool(others)
         )
     else:
         said.append(f"all {tasks} tasks are rated, or have no answer")
     if found.undecided:
         said.append(f"{found.undecided} are skipped or disputed, which widens the interval")
-    needed = [f"{n} for {goal}" for goal in _WIDTHS if (n := found.ratings_for(goal))][:3]
     said.append(f"The interval is {width:.1f} points wide")
-    if needed:
-        said.append(
-            f"More tasks to rate for a narrower one, by its width in points: about {', '.join(needed)}"
-        )
+    needed = [
+        f"about {n} more ratings for {goal} points" for goal in _WIDTHS if (n := found.ratings_for(goal))
+    ]
     if found.left:
-        said.append(f"Rating all {found.left} others would give about {found.narrowest:.1f}")
+        needed = [*needed[:2], f"all {found.left} others for {found.narrowest:.1f} points"]
+        said.append(f"A narrower one takes {', or '.join(needed)}")
     return ". ".join(said) + "."
 
 
@@ -164,7 +163,7 @@ def group_text(found: subgroups.Subgroups, group: str) -> str:
 
 
 def test_text(found: subgroups.Subgroups) -> str:
-    return found.verdict + ("" if found.p is None else f" (p={found.p:.2g})")
+    return found.verdict + ("" if found.p is None else f" ({subgroups.p_text(found.p)})")
 
 
 def slices(

@@ -39,6 +39,10 @@ class Subgroups:
         return "groups differ" if self.p < stats.ALPHA else "no difference shown"
 
 
+def p_text(p: float) -> str:
+    return "p<0.001" if p < 0.001 else f"p={p:.2g}"
+
+
 def slice_names(info: DatasetInfo) -> list[str]:
     return list(dict.fromkeys(name for task in info.tasks for name in task.slices))
 
@@ -101,11 +105,11 @@ def _as_datasets(run: ScoredRun, name: str, choices: Choices) -> ScoredRun:
         rows = [Row(run, result) for result in run.results if result.dataset == info.name]
         metrics = [m for m in info.metrics if m.name in choices.metrics] or info.headline
         tests = [
-            f"p of a difference by {name} for {row.name}: {', '.join(found)}"
+            f"test of a difference by {name} for {row.name}: {', '.join(found)}"
             for row in rows
             if (
                 found := [
-                    f"{e.metric.name} {e.p:.2g}" for e in of_row(row, metrics, [name]) if e.p is not None
+                    f"{e.metric.name} {p_text(e.p)}" for e in of_row(row, metrics, [name]) if e.p is not None
                 ]
             )
         ]

@@ -87,7 +87,7 @@ def test_a_study_with_rules_and_ratings(medcta, report):
         "under-triage | 2 | 4, 31 | The model called the case less urgent",
         f"marked as harmful by a rater | 1 | {marked} |",
         "rater 1 and rater 2 | 20 | 100.00",
-        "Accuracy_reviewed: 20 of 60 tasks are rated at random",
+        "Accuracy_reviewed: 20 of 60 tasks are in the random sample",
         "Model 1: its replies were supplied",
         "group 5 |",
         "medcta sent nothing to any host.",
@@ -108,8 +108,8 @@ def test_a_study_with_rules_and_ratings(medcta, report):
     page = report()
     opening = page.locator(".findings").inner_text()
     assert "Result: INCONCLUSIVE" in opening and "With people's ratings, the estimate is" in opening
-    assert "By people's ratings" in opening and "in 2 of 60 episodes" in opening
-    assert "20 of 60 tasks are rated at random" in page.locator("main").inner_text()
+    assert "With people's ratings" in opening and "in 2 of 60 episodes" in opening
+    assert "20 of 60 tasks are in the random sample" in page.locator("main").inner_text()
     visit(page, view="slices", slice="sex")
     assert re.search(r"too small: 1 task.*no difference shown", page.locator(".heat").inner_text(), re.S)
     visit(page, view="failures")

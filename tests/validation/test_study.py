@@ -100,7 +100,9 @@ def test_subgroups_are_in_every_output_and_a_small_one_says_so(medcta):
     table = medcta(
         "export", "outputs/default", "--format", "markdown", "--slice", "Sex", "--primary", "-o", "-"
     ).out
-    assert "Sex f (n = 18)" in table and "n = 9, too small" in table and "p of a difference by Sex" in table
+    assert (
+        "Sex f (n = 18)" in table and "n = 9, too small" in table and "test of a difference by Sex" in table
+    )
 
 
 def test_the_sample_study_passes_and_its_next_month_fails(medcta):
@@ -248,7 +250,9 @@ def test_ratings_correct_a_lenient_judge_and_lapse_with_their_answer(medcta, ser
         return {"rating": int("Good" in row["answer"])}
 
     done = rate(medcta, "first.csv", by_words, "--sample", "80")
-    assert "40 of 100 tasks are in the random sample" in done.out and "More tasks to rate" in done.out
+    assert "40 of 100 tasks are in the random sample" in done.out and "A narrower one takes" in " ".join(
+        done.out.split()
+    )
     found = scores().loc["Accuracy_reviewed"].set_index("model")
     assert list(scores().loc["Accuracy"].score) == [100, 100]
     assert found.low["a"] < 90 < found.high["a"] and found.low["b"] < 30 < found.high["b"] < 60

@@ -27,7 +27,7 @@ async function harmSentences(dataset) {
   for (const result of modelResults(dataset)) {
     const measures = (isReviewed) => dataset.metrics.filter(({ harm, kind }) => harm && isReviewed === (kind === "reviewed")).map(({ name }) => result.cells[name] ?? { tasks: 0 });
     const [cells, reviewed] = [measures(false), measures(true).filter(({ value }) => value != null)];
-    rated.push(...reviewed.map((cell) => h(`p.${cell.value > 0 ? "harm" : ""}`, `By people's ratings, ${plainName(result)} does harm in an estimated ${cell.text}% of episodes on ${titleOf(dataset)} (95% interval ${interval(cell)}).`)));
+    rated.push(...reviewed.map((cell) => h(`p.${cell.value > 0 ? "harm" : ""}`, `With people's ratings, ${plainName(result)} does harm in an estimated ${cell.text}% of episodes on ${titleOf(dataset)} (95% interval ${interval(cell)}).`)));
     if (!cells.length) continue;
     const [episodes, checked] = [cells.some(({ value }) => value > 0) ? await unpack(result) : [], Math.min(...cells.map(({ tasks }) => tasks))];
     const harmed = episodes.filter((episode) => harmsOf(dataset, episode).length).length;
