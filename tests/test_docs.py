@@ -80,17 +80,20 @@ def test_commands_have_the_flags_that_they_are_shown_with(medcta, page):
         assert [word for word in words if word.startswith("--") and word.partition("=")[0] not in shown] == []
 
 
-def test_the_readme_lists_every_page():
+def test_the_contents_list_every_page_and_the_readme_links_to_each_start():
+    contents = (ROOT / "docs/README.md").read_text()
+    pages = {page.name for page in (ROOT / "docs").glob("*.md")} - {"README.md"}
+    assert sorted(re.findall(r"\]\((.+?)\)", contents)) == sorted(pages)
+    starts = re.findall(r"^Start with .*?\]\((.+?)\)", contents, re.M)
     readme = (ROOT / "README.md").read_text()
-    assert [
-        page.name for page in PAGES if page.parent.name == "docs" and f"docs/{page.name}" not in readme
-    ] == []
+    assert len(starts) == 5
+    assert [name for name in (*starts, "README.md") if f"(docs/{name})" not in readme] == []
 
 
 def test_the_tutorial_runs_as_written(medcta):
     blocks = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     for line in re.findall(r"^medcta (.+)", "".join(blocks), re.M):
-        done = medcta(*shlex.split(line))
+        done = medcta(*shlex.split(line, comments=True))
         assert done.status == 0, done.err
     assert all(name in Path("table.tex").read_text() for name in ("reference", "blind", "listed"))
     assert Path("scores.pdf").read_bytes().startswith(b"%PDF")
