@@ -1,4 +1,19 @@
-"""Whether a write says more than its key does. A further field passes only if it is known to be harmless."""
+"""Whether a write says more than its key does. A further field passes only if it is known to be harmless.
+
+docs/medagentbench.md has the main rules. These are the finer ones:
+
+- The task's text is its clauses that ask for this drug and, where those are silent, its other requests.
+  What the task forbids, or says that the patient takes already, does not count.
+- A start may be a year away if the task gives its day in words, as in "in two weeks". If the task gives no
+  time, the order's `authoredOn` stands for it. With neither, any start passes.
+- A usual rate is a push or a minute or more, but an hour or more for potassium and magnesium. A drug that is
+  taken by mouth may have any rate.
+- A dosage's text may have the words of the task and the key, common words of prescribing, a reason, and added
+  care such as "monitor the weight daily". A volume passes only as what the dose is given in.
+- A note's clause that begins with a word such as "give" is read as a dosage's text. In the note of a test or
+  referral, a frequency must be the task's, unless it only describes the patient.
+- A name may share initials in place of a word. A side or a specimen, such as "left", must be the task's.
+"""
 
 import math
 import re
