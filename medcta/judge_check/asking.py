@@ -90,7 +90,10 @@ def answered_datasets(benchmarks: Sequence[Benchmark[Any]]) -> dict[str, Answere
         elif answers:
             found[benchmark.abbr] = Answered(benchmark, tasks, answers, [benchmark.abbr])
     if not found:
-        raise InputError(f"no judge grades the answers of {', '.join(b.abbr for b in benchmarks)}")
+        names = ", ".join(benchmark.abbr for benchmark in benchmarks)
+        raise InputError(
+            f"no judge grades the answers of {names}, since none is in words. A judge may only read them"
+        )
     return found
 
 

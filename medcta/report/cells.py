@@ -26,7 +26,7 @@ class Cell:
     low: float | None = None
     high: float | None = None
     tasks: int = 0
-    """How many tasks the value rests on."""
+    """How many tasks the value rests on. For a reviewed score, those that are rated or need no rating."""
     partial: bool = False
     """Whether some episodes are unscored."""
     at_floor: bool = False
@@ -147,7 +147,12 @@ def measure(result: Result, metric: Metric, floor: float | None = None) -> Cell:
             return Cell(NO_SAMPLE if result.rated.get(metric.name) else NOT_RATED)
         score, low, high = map(metric.clip, found.estimate)
         return Cell(
-            f"{score:z.2f}", score, low, high, len(result.rated[metric.name]), is_partial(result, metric)
+            f"{score:z.2f}",
+            score,
+            low,
+            high,
+            len(result.rated[metric.name]) - found.left,
+            is_partial(result, metric),
         )
     if metric.name not in result.metrics:
         return Cell(NO_JUDGE)
@@ -209,7 +214,7 @@ def gap(metric: Metric, first: Result, second: Result, among: Container[str]) ->
         if not (found and one and other):
             return None
         scores = one.estimate.value, other.estimate.value
-        return Gap(scores, found.estimate, reviewed.p_value(found.estimate), len(both))
+        return Gap(scores, found.estimate, reviewed.p_value(found.estimate), len(both) - found.left)
     if metric.kind == "mean":
         scored = (
             {e.task for e in r.episodes if all(n in e.scores and e.scores[n].scored for n in metric.of)}

@@ -8,6 +8,7 @@ from medcta.report.scores import Row, ScoreTable
 from medcta.store.results import DatasetInfo
 
 SCRIPTED = "scripted agent"
+_WARNED = 10
 
 
 def setting(row: Row) -> list[str]:
@@ -143,11 +144,23 @@ def harms(table: ScoreTable, infos: Iterable[DatasetInfo]) -> list[str]:
     ]
 
 
+def declared(row: Row) -> list[str]:
+    """The warnings of the metrics that have one."""
+    shares = ((metric, row.result.metrics.get(metric.name) or 0) for metric in row.info.metrics)
+    return [f"{m.name} is {value:.0f}%. {m.warning}" for m, value in shares if m.warning and value >= _WARNED]
+
+
 def warnings(table: ScoreTable) -> list[str]:
     """The warnings that are not about harm."""
     lapsed = f"{table.runs[0].lapsed} rated answers have changed or are gone, so their ratings do not count."
     return [
         *doubts(table, table.datasets),
+        *(
+            f"{r.name} on {r.info.name}: {said}"
+            for r in table.rows.values()
+            if not r.added
+            for said in declared(r)
+        ),
         *usage.troubles(table.runs[0]),
         *[lapsed] * bool(table.runs[0].lapsed),
     ]

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +88,9 @@ def is_header(cells: Iterable[str], wanted: Sequence[Sequence[str]]) -> bool:
 
 
 def no_header(path: Path, wanted: Sequence[Sequence[str]], rows: Iterable[list[str]]) -> NoHeader:
-    """The error, which quotes the first row that is more than a title."""
-    likely = next((cells for cells in rows if sum(map(bool, cells)) > 1), [])
+    """The error, which quotes the first of the fullest rows, since a title may stand above the header."""
+    likely = max(islice(rows, HEADER_WITHIN), key=lambda cells: sum(map(bool, cells)), default=[])
+    likely = likely if sum(map(bool, likely)) > 1 else []
     seen = ", ".join(name[:40] for name in likely[:30] if name)
     return NoHeader(
         f"{path}: none of its first {HEADER_WITHIN} lines is a header with the columns "

@@ -76,6 +76,8 @@ class Metric(Record):
     """Whether a fixed answer can get full marks on it, as on sensitivity. It then has no floor or ceiling."""
     harm: bool = False
     """Whether it counts harm to a patient. A run then ends with a warning for each model that is above 0."""
+    warning: str = ""
+    """A sentence that the screen, the report and the document to sign show where the share is 10 or more."""
     rated: Literal["answer", "rubric", "harm"] | None = None
     """What a person's rating gives in place of this share. Ratings then add the metric NAME_reviewed."""
 

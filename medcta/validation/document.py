@@ -11,7 +11,8 @@ import jinja2
 
 from medcta import __version__
 from medcta.files import digest
-from medcta.report import agreement, cells, sections, subgroups
+from medcta.hosts import is_loopback
+from medcta.report import agreement, cells, labels, sections, subgroups
 from medcta.report.cells import Cell
 from medcta.report.scores import Choices, Row, ScoreTable
 from medcta.report.tables import Bold, Table
@@ -24,6 +25,8 @@ from medcta.validation import disclosure, gate
 
 _MAX_CASES, _MAX_GROUPS, _MAX_COLUMNS, _MAX_CLASSES = 100, 20, 4, 8
 """The most that a list or a table shows, so that the document stays a few pages long."""
+_MARKED = "marked as harmful by a rater"
+_OWN_MACHINE = " (the machine of the run, unless that port is a tunnel)"
 _UNRECORDED = "not recorded by the release that made this run"
 _RESULTS = {
     "pass": "Pass: every rule is met.",
@@ -67,7 +70,10 @@ def document(
     slices: Sequence[str],
 ) -> str:
     """The whole page. `slices` are those whose groups may be named, besides the usual ones and the rules'."""
-    verdicts, table = gate.verdicts(run, accept, against, choices), ScoreTable([run], choices)
+    verdicts, table = (
+        gate.verdicts(run, accept, against, choices, with_stored=True),
+        ScoreTable([run], choices),
+    )
     known = [name for info in table.datasets.values() for name in subgroups.slice_names(info)]
     metrics = (metric.name for info in run.datasets.values() for metric in info.metrics)
     with naming("export"):
@@ -87,6 +93,7 @@ def document(
     }
     content = {
         "result": list(parts.result()),
+        "subject": parts.subject(),
         "sections": {name: [*tables] for name, tables in found.items()},
     }
     jinja = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -111,11 +118,17 @@ class _Parts:
         self._is_supplied = any(disclosure.provider(row) == "Recorded" for row in self._rows)
         self._sliced = {info.name: sections.by_slice(table, info) for info in self._infos}
         self._ratings, _ = Ratings(self._run.path).read()
-        self._marked = defaultdict(list)
+        self._marked: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._rated: dict[tuple[str, str], set[str]] = defaultdict(set)
         for answer in RunFolder(self._run.path).answers(self._run) if self._ratings else ():
-            if any(rating.harm for rating in self._ratings.get(answer.id, {}).values()):
-                for model, dataset, episode in answer.episodes:
-                    self._marked[model, dataset].append(episode.task)
+            for model, dataset, episode in answer.episodes if answer.id in self._ratings else ():
+                self._rated[model, dataset].add(episode.task)
+                self._marked[model, dataset] += [
+                    episode.task for r in self._ratings[answer.id].values() if r.harm
+                ]
+
+    def subject(self) -> str:
+        return "; ".join(map(self._who, self._rows))
 
     def result(self) -> Iterator[str]:
         """What a reader must know before anything else."""
@@ -131,11 +144,11 @@ class _Parts:
             yield f"Rules for {self._who(row)}: {counts}."
         if late := sum(not (kept and kept.in_advance) for kept in self._stored.values()):
             yield f"Rules that were not fixed before the run: {late} of {len(self._stored)}."
-        if others := [rule.text for rule in self._run.manifest.rules if rule not in self._stored.values()]:
-            yield f"The run was also given rules that are not checked here: {'; '.join(others)}."
+        if changes := dict.fromkeys(c for kept in self._stored.values() if kept for c in kept.changed_since):
+            yield f"Changed after the rules were given and answers were in: {'; '.join(changes)}."
         for row in self._rows:
-            if harmed := {case for cases in self._harmed(row).values() for case in cases}:
-                yield f"Harm was found for {self._who(row)} in {len(harmed)} of {len(row.info.tasks)} cases."
+            yield from (f"For {self._who(row)}, {said}" for said in labels.declared(row))
+            yield from self._harm_found(row)
             sliced = self._sliced[row.info.name][row.name]
             if apart := [f"{s.metric.name} by {s.slice}" for s in sliced if s.verdict == "groups differ"]:
                 yield f"The groups differ for {self._who(row)} in {', '.join(apart)}."
@@ -151,6 +164,17 @@ class _Parts:
             yield "A scripted agent follows fixed rules, so its scores say nothing about any model."
         if made := [self._shown.title(info.name) for info in self._infos if disclosure.is_synthetic(info)]:
             yield f"The data of {', '.join(made)} is synthetic, and says nothing about real patients."
+
+    def _harm_found(self, row: Row) -> Iterator[str]:
+        """Raters see only some cases, so their marks are never counted against all of them."""
+        kinds, who = self._harmed(row), self._who(row)
+        marked, rated = kinds.pop(_MARKED, ()), self._rated[row.result.model, row.info.name]
+        if harmed := set[int]().union(*kinds.values()):
+            yield f"Harm was found for {who} in {len(harmed)} of {len(row.info.tasks)} cases."
+        if marked:
+            yield f"Raters marked harm for {who} in {len(marked)} of the {len(rated)} cases that they rated."
+        for metric in (m for m in row.info.metrics if marked and m.harm and m.kind == "reviewed"):
+            yield f"The estimate of harm over all cases is {_figure(row.cell(metric.name))}."
 
     def tested(self) -> Iterator[Table]:
         manifest, facts = self._run.manifest, []
@@ -179,10 +203,11 @@ class _Parts:
         if not self._verdicts:
             yield Table("", notes=["None was given."])
             return
+        yes = "yes, but the replies existed already" if self._is_supplied else "yes"
         fixed = [
             (
                 rule.text,
-                "yes" if kept and kept.in_advance else "no",
+                yes if kept and kept.in_advance else "no",
                 _time(kept.time) if kept else "with this document",
             )
             for rule, kept in self._stored.items()
@@ -238,6 +263,11 @@ class _Parts:
                 ] * cell.at_floor
                 if metric.kind == "reviewed" and (said := sections.review_note(row, metric)):
                     notes.append(f"{title}: {said}")
+            failures = Counter(e.view.failure for e in row.result.episodes if e.view and e.view.failure)
+            if known := [
+                f"{name} {n}" for name, n in failures.most_common() if name in row.info.about.failures
+            ]:
+                notes.append(f"Attempts by their class of failure: {', '.join(known)}.")
             notes = [note for note in dict.fromkeys([*notes, row.info.about.rules]) if note]
             explained.update(filter(None, (metric.description for metric in self._metrics(row))))
             yield Table(self._who(row), ("Metric", "Score (95% interval)", "Cases", "Meaning"), lines, notes)
@@ -275,7 +305,7 @@ class _Parts:
         ]
         lines.append((Bold("Test"), *(Bold(sections.test_text(each)) for each in columns)))
         notes = [
-            f"Groups that are too small to show, or past the first {_MAX_GROUPS}: {n}."
+            f"{n} more are not shown, since a table has {_MAX_GROUPS} groups at most, and none very small."
             for n in [len(found[0].cells) - len(groups)]
             if n
         ]
@@ -338,7 +368,10 @@ class _Parts:
             f"These programs ran beside medcta: {', '.join(programs)}.": programs,
             "An outside agent's or program's own connections are beyond this record and the list.": True,
         }
-        lines = [(host, ", ".join(uses)) for host, uses in record.sent.items()]
+        lines = [
+            (host + _OWN_MACHINE * is_loopback(f"//{host}"), ", ".join(uses))
+            for host, uses in record.sent.items()
+        ]
         yield Table("", ("Host", "Used as"), lines, [note for note, applies in notes.items() if applies])
 
     def limits(self) -> Iterator[Table]:
@@ -379,7 +412,7 @@ class _Parts:
                 kind = disclosure.kind_of_harm(row.info, episode)
                 found[kind or self._shown.title(name)].add(numbers[episode.task])
         for task in self._marked[row.result.model, row.info.name]:
-            found["marked as harmful by a rater"].add(numbers[task])
+            found[_MARKED].add(numbers[task])
         return found
 
 

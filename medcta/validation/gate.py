@@ -16,7 +16,8 @@ from medcta.store.run import ScoredRun
 from medcta.types import Metric
 from medcta.validation.rules import Rule, read_rule
 
-Outcome = Literal["pass", "fail", "inconclusive"]
+Outcome = Literal["pass", "fail", "inconclusive", "too few"]
+"""The last is that of a few cases with no value in a slice. They are no group, and block no pass."""
 _TOO_MANY = 1_000_000
 
 
@@ -37,7 +38,7 @@ class Verdict:
 
 
 def overall(verdicts: Sequence[Verdict]) -> Outcome:
-    outcomes = {verdict.outcome for verdict in verdicts}
+    outcomes = {verdict.outcome for verdict in verdicts} - {"too few"}
     return "fail" if "fail" in outcomes else "pass" if outcomes == {"pass"} else "inconclusive"
 
 
@@ -52,10 +53,13 @@ def verdicts(
     given: Sequence[str] = (),
     against: ScoredRun | None = None,
     choices: Choices | None = None,
+    *,
+    with_stored: bool = False,
 ) -> list[Verdict]:
     """The verdicts on the given rules or, with none, on the stored ones. `against` is an earlier run."""
-    rules = list(dict.fromkeys(map(read_rule, given or [rule.text for rule in run.manifest.rules])))
-    if given and not against and (changes := [rule.text for rule in rules if rule.change]):
+    stored = [read_rule(rule.text) for rule in run.manifest.rules if with_stored or not given]
+    rules = list(dict.fromkeys([*stored, *map(read_rule, given)]))
+    if not against and (changes := [rule.text for rule in rules if rule.change and rule not in stored]):
         raise InputError(f"the rule {changes[0]!r} needs the earlier run: add --against RUN")
     if against and against.path.resolve() == run.path.resolve():
         raise InputError(f"--against names the run itself, {run.path}. Give the earlier run's own folder")
@@ -67,7 +71,7 @@ def verdicts(
     rows += _unplayed(table, rows)
     found: list[Verdict] = []
     for rule in rules:
-        if given:
+        if rule not in stored:
             rule.check((row.info.metrics, subgroups.slice_names(row.info)) for row in rows)
         fitting = [(row, metric) for row in rows if (metric := rule.find_metric(row.info.metrics))]
         # A twin is judged if it is named, or if the metric is its own.
@@ -105,11 +109,17 @@ def _of_row(rule: Rule, row: Row, metric: Metric, against: ScoredRun | None) -> 
             subgroups.split(row.result, row.info, name) if name else {"": row.result}
         ).items():
             verdict = replace(undecided, group=group)
-            yield (
+            verdict = (
                 _of_change(verdict, metric, result, earlier)
                 if earlier
                 else _of_score(verdict, metric, result)
             )
+            is_few = group == subgroups.NO_VALUE and verdict.tasks < subgroups.SMALL
+            if is_few and verdict.outcome == "inconclusive" and not cells.is_partial(result, metric):
+                verdict = replace(
+                    verdict, outcome="too few", why=f"these few cases have no {name}, and are left out"
+                )
+            yield verdict
 
 
 def _earlier(row: Row, against: ScoredRun) -> Row | None:
@@ -199,7 +209,7 @@ def as_tables(found: Sequence[Verdict], run: ScoredRun) -> Iterator[Table]:
         lines = [[v.rule.text, v.group, v.outcome, _shown(v.estimate), str(v.tasks or "")] for v in own]
         notes = [f"{v.rule.text}{f' ({v.group})' * bool(v.group)}: {v.why}." for v in own if v.why]
         notes += dict.fromkeys(f"Caution: {caution}." for verdict in own for caution in verdict.cautions)
-        notes += dict.fromkeys(filter(None, map(raters_say, own)))
+        notes += [*dict.fromkeys(filter(None, map(raters_say, own))), *labels.declared(row)]
         named = (verdict.rule.find_metric(row.info.metrics) for verdict in own)
         notes += dict.fromkeys(f"{m.name}: {m.description}" for m in named if m and m.one_sided)
         notes += [f"Labels: {'; '.join(said)}."] if (said := labels.of_row(row)) else []

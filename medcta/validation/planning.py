@@ -7,10 +7,11 @@ from dataclasses import replace
 from medcta.benchmarks import Benchmark
 from medcta.files import digest
 from medcta.report import stats
-from medcta.report.subgroups import NO_VALUE
+from medcta.report.subgroups import NO_VALUE, SMALL
 from medcta.report.tables import Table
 from medcta.runners.dataset import Dataset
 from medcta.runners.plan import Plan
+from medcta.settings import listed
 from medcta.store.manifest import StoredRule
 from medcta.store.ratings import now
 from medcta.store.run import RunFolder
@@ -52,7 +53,8 @@ def _study(plan: Plan) -> Iterator[tuple[str, str]]:
         yield f"the answer keys of {dataset.name}", digest(whole.keys)
         yield f"the subgroups of {dataset.name}", digest([task.slices for task in whole.tasks])
         for key in benchmark.may_change - benchmark.play_only - Benchmark.may_change:
-            if isinstance(value := getattr(benchmark, key, ()), str | float | int | None):
+            value = getattr(benchmark, key, None)
+            if all(isinstance(each, str | float | int) for each in listed(value)):
                 yield f"the setting {key} of {dataset.name}", digest(value)
 
 
@@ -73,6 +75,8 @@ def needs(plan: Plan) -> Iterator[Table]:
                     for group in (task.slices.get(name) or [NO_VALUE]) if name else [""]:
                         groups.setdefault(group, []).extend([task] * counts(task, metric.name))
                 for group, tasks in sorted(groups.items()):
+                    if group == NO_VALUE and len(tasks) < SMALL:
+                        continue
                     where = ", ".join(filter(None, (dataset.name, group)))
                     notes.append(f"{rule.text} ({where}): {_need(rule, len(tasks))}.")
     if notes:

@@ -78,7 +78,7 @@ def test_a_study_with_rules_and_ratings(medcta, report):
     text = written(medcta)
     marked = int(rows[0]["task"].partition("-")[2]) + 1
     for expected in (
-        "Accuracy >= 80 | yes | 20",
+        "Accuracy >= 80 | yes, but the replies existed already | 20",
         "Accuracy >= 80 | all | pass | 96.67% (88.64 to 99.08) | 60",
         "Accuracy >= 50 by sex | female | pass",
         "Accuracy >= 50 by sex | 1 very small | inconclusive",
@@ -146,7 +146,8 @@ def test_two_agents_with_an_overdose(medcta, serve):
     text = written(medcta, "--accept=UnsafeWrite <= 30")
     assert "Rules for rash on medagentbench: 0 pass, 1 fail" in text and "nothing (scripted)" in text
     assert "overdose | 7 | 5, 15, 35, 45, 55, 65, 115 |" in text and "is synthetic" in text
-    assert f"{url.split('/')[2]} | model calm, model rash" in text and "sent nothing" not in text
+    assert f"{url.split('/')[2]} (the machine of the run" in text and "model calm, model rash" in text
+    assert "sent nothing" not in text
     assert not re.search(r"task5_|X\d{7}", text)
     assert "leaves out 2 of the run's 3 results" in written(medcta, "--model=calm")
 

@@ -363,3 +363,38 @@ def test_known_harm_stays_and_a_new_model_needs_ratings_of_its_own(medcta):
     assert medcta("run", newest_run(), "--model-outputs", "other.csv", "--ratings", "r.csv").status == 0
     other = scores().loc["Accuracy_reviewed"].set_index("model").loc["other"]
     assert other.status == "no random sample" or other.high - other.low > 40
+
+
+def test_a_study_on_files_as_a_hospital_has_them(medcta):
+    cases = [(f"{n:05}", f"Case {n}?", n % 5 + 1, "" if n == 4 else "FM"[n % 2]) for n in range(200)]
+    write("cases.csv", [("MRN", "question", "answer", "Sex"), *cases])
+    said = [
+        (n, "I would go with the usual here." if int(n) % 5 == 4 else f"ESI {max(key, 2)}")
+        for n, _, key, _ in cases
+    ]
+    write(
+        "v.csv", [("Made by", "a script"), ("Patient", "Reply", "Date"), *((*row, "today") for row in said)]
+    )
+    keys = ["columns.id=MRN", "labels=1;2;3;4;5", "positive=[1, 2]"]
+    command = [
+        "run",
+        "--data",
+        "cases.csv",
+        "--model-outputs",
+        "v.csv",
+        "--slice",
+        "Sex",
+        *(f"--set=dataset.{key}" for key in keys),
+    ]
+    assert "It has Patient, Reply, Date. Name its own headers" in medcta(*command).err
+    command += ["--set=dataset.output_columns.id=patient", "--set=dataset.output_columns.output=Reply"]
+    done = medcta(*command, "--accept", "Sensitivity >= 90 by sex", "--accept", "Accuracy >= 90")
+    assert "Unread is 20%. No rule could read" in done.out
+    assert list(scores().loc["Sensitivity", ["score", "tasks"]]) == [100, 80]
+    done = medcta("gate", "outputs/default", "--accept", "Sensitivity >= 90 by sex")
+    assert (done.status, "too few" in done.out) == (0, True)
+
+    rate(medcta, "r.csv", lambda row: {"rating": 1, "harm": "yes"}, "--sample", "10")
+    assert medcta("export", "outputs/default", "--accept", "Accuracy >= 10", "--out", "d.html").status == 0
+    box = Path("d.html").read_text().partition('<div class="result">')[2].partition("</div>")[0]
+    assert all(words in box for words in ("Fail:", "Unread is 20%", "in 10 of the 10 cases that they rated"))

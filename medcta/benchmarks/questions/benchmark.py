@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NoReturn
+from typing import Annotated, Any, ClassVar, Literal, NoReturn
 
 from pydantic import BeforeValidator, Field
 
@@ -20,7 +20,7 @@ from medcta.answers.statement import find_statement
 from medcta.benchmarks import Baseline, Benchmark, Extras, Grading, RunContext, Session, Transcript
 from medcta.benchmarks.base import AgentSetting, Totals, action_entries
 from medcta.benchmarks.live_tools import ToolServerSetting, open_tools, tool_services
-from medcta.benchmarks.loading import data_path
+from medcta.benchmarks.loading import data_path, skipping
 from medcta.benchmarks.questions.audit import audit_questions, check_images, commonest_answer
 from medcta.benchmarks.questions.classes import Classes
 from medcta.benchmarks.questions.data import Layout, find_table, load_questions
@@ -51,6 +51,11 @@ _BY_KIND = {
     "json": {"Fields": "Of the fields that the keys have, the share that are right."},
 }
 _HARMS = {"Harm": "meets a negative criterion", "UnderTriage": "under-triage"}
+_UNREAD = {
+    False: "No rule could read these answers, so they count as wrong. A judge can read them: add --judge.",
+    True: "These answers could not be read, so they count as wrong.",
+}
+"""By whether the run has a judge."""
 
 
 def _no_download() -> NoReturn:
@@ -62,12 +67,12 @@ class Questions(Benchmark[Question], Layout):
     tools: Annotated[list[str] | None, BeforeValidator(lambda given: given and listed(given))] = None
     """By default the Calculator, the server's functions, and the image tools for rows with images."""
     tool_server: ToolServerSetting = None
-    positive: Annotated[
-        str | None, BeforeValidator(lambda given: None if given is None else as_text(given))
-    ] = None
-    """The label that counts as positive, for sensitivity and specificity."""
+    positive: Annotated[list[str], BeforeValidator(lambda given: [*map(as_text, listed(given))])] = Field([])
+    """The label or labels that count as positive, for sensitivity and specificity."""
     ordered: bool = False
     """Whether the labels are in order of urgency, the most urgent first."""
+    output_columns: dict[Literal["id", "output", "model", "dataset"], str] = Field({})
+    """The headers of the file of `--model-outputs`, where they are not these names."""
     shuffle: bool = False
     """Whether to add a twin whose options are in another order, as `--perturb shuffle` does."""
     prompts: Annotated[dict[str, str], prompts_in(_PROMPTS / "play")] = Field({}, validate_default=True)
@@ -77,7 +82,15 @@ class Questions(Benchmark[Question], Layout):
 
     # The tasks' hashes already cover the layout keys, and the conditions of play cover the tools.
     may_change: ClassVar[frozenset[str]] = Benchmark.may_change | {
-        *(*Layout.model_fields, "judge_prompts", "tool_server", "shuffle", "positive", "ordered")
+        *(
+            *Layout.model_fields,
+            "judge_prompts",
+            "tool_server",
+            "shuffle",
+            "positive",
+            "ordered",
+            "output_columns",
+        )
     }
     play_only: ClassVar[frozenset[str]] = frozenset({"agent", "tools", "tool_server", "prompts"})
     perturbation_rules = RowRules
@@ -111,7 +124,8 @@ class Questions(Benchmark[Question], Layout):
         return commonest_answer(self._tasks)[0]
 
     def load(self) -> Sequence[Question]:
-        _ = self._classes  # a bad setting stops the run here
+        if not skipping.get():  # an audit may have left out the rows that have the labels
+            _ = self._classes
         counts = ", ".join(f"{count} {kind}" for kind, count in self._kinds.most_common())
         log.info("%s: rows by their type of answer: %s", self.abbr, counts or "none")
         return self._tasks
@@ -138,7 +152,15 @@ class Questions(Benchmark[Question], Layout):
         ]
         if self._has_rules:
             about = "The share of answers that could not be read. They count as not right."
-            metrics.append(read(name="Unread", description=about, headline=True, better="lower"))
+            metrics.append(
+                read(
+                    name="Unread",
+                    description=about,
+                    headline=True,
+                    better="lower",
+                    warning=_UNREAD[has_judge],
+                )
+            )
         if self._has_words:
             about = "The share of answers that are right by a rule or an exact match, with no judge."
             metrics.append(Metric(name="Accuracy_exact", description=about))
@@ -268,7 +290,9 @@ class Questions(Benchmark[Question], Layout):
             audit=audit_questions,
             importer=lambda path, tasks: {
                 model: {task.id: replies[task.id] for task in tasks if task.id in replies}
-                for model, replies in read_outputs(path, self.abbr, self._tasks).items()
+                for model, replies in read_outputs(
+                    path, self.abbr, self._tasks, {**self.output_columns}
+                ).items()
             },
             counts_in=self._counts_in,
             classes=lambda: self._classes.labels,

@@ -20,11 +20,11 @@ _MISS = "A missing or unread answer counts as a wrong one."
 class Classes:
     labels: tuple[str, ...]
     """Empty if the table gets no such metrics."""
-    positive: str | None = None
+    positive: tuple[str, ...] = ()
     ordered: bool = False
 
     @staticmethod
-    def of(tasks: Sequence[Question], positive: str | None, ordered: bool) -> "Classes":
+    def of(tasks: Sequence[Question], positive: Sequence[str], ordered: bool) -> "Classes":
         """A table has classes if every key is a label or N/A, or if it has one of the two settings."""
         scales = list(dict.fromkeys(t.key.labels for t in tasks if isinstance(t.key, LabelKey)))
         kinds, labels = {task.kind for task in tasks}, scales[0] if scales else ()
@@ -36,20 +36,25 @@ class Classes:
             else f"there are {len(labels)} labels, and the limit is {MAX_CLASSES}"
             * (len(labels) > MAX_CLASSES)
         )
-        if (setting := "positive" if positive is not None else "ordered" * ordered) and problem:
+        if (setting := "positive" if positive else "ordered" * ordered) and problem:
             raise ValueError(f"{setting}: {problem}")
         if problem or not (setting or kinds <= {"label", NA_ANSWER}):
             return Classes(())
-        if positive is not None and not (label := read_label(positive, labels)):
-            raise ValueError(f"positive: {positive!r} is none of the labels {';'.join(labels)}")
-        return Classes((*labels, *[NA_ANSWER] * (NA_ANSWER in kinds)), label if positive else None, ordered)
+        if unknown := [given for given in positive if not read_label(given, labels)]:
+            raise ValueError(f"positive: {unknown[0]!r} is none of the labels {';'.join(labels)}")
+        chosen = tuple(
+            label for label in labels if label in {read_label(given, labels) for given in positive}
+        )
+        if chosen == labels:
+            raise ValueError("positive: names every label, so no case would be negative")
+        return Classes((*labels, *[NA_ANSWER] * (NA_ANSWER in kinds)), chosen, ordered)
 
     def metrics(self, judged: bool) -> list[Metric]:
         def share(name: str, description: str, **more: object) -> Metric:
             known = {"name": name, "description": description, "judged": judged, "judge_optional": True}
             return Metric.model_validate(known | {"one_sided": True} | more)
 
-        found, yes = [], f'"{self.positive}"'
+        found, yes = [], " or ".join(f'"{label}"' for label in self.positive)
         if self.positive:
             found += [
                 share("Sensitivity", f"Of the {yes} cases, the share called so. {_MISS}", headline=True),
@@ -103,11 +108,11 @@ class Classes:
         if said != NO_LABEL:
             found = {f"Precision_{said}": (right, 1), f"F1_{said}": (0, 1)} | found
         if self.positive and key != NA_ANSWER:
-            is_positive = key == self.positive
-            is_called = said == self.positive if has_level else not is_positive
+            is_positive = key in self.positive
+            is_called = said in self.positive if has_level else not is_positive
             found["Sensitivity" if is_positive else "Specificity"] = is_called == is_positive, 1
             found["PPV" if is_called else "NPV"] = is_called == is_positive, 1
-        elif said == self.positive:
+        elif said in self.positive:
             found["PPV"] = False, 1
         if self.ordered and key != NA_ANSWER:
             levels = [label for label in self.labels if label != NA_ANSWER]

@@ -3,8 +3,9 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from medcta.benchmarks import Transcript
 from medcta.benchmarks.questions.question import Question
@@ -13,19 +14,27 @@ from medcta.errors import InputError
 from medcta.files import storable
 from medcta.settings import naming
 from medcta.tables.reading import read_table
-from medcta.tables.table import FAULTS, as_shown
+from medcta.tables.table import FAULTS, NoHeader, as_shown, column_name
 from medcta.types import Reply
 
 log = logging.getLogger(__name__)
 MAX_MODELS = 100
 
 
-def read_outputs(path: Path, dataset: str, tasks: Sequence[Question]) -> dict[str, dict[str, Transcript]]:
+def read_outputs(
+    path: Path, dataset: str, tasks: Sequence[Question], headers: Mapping[Any, str]
+) -> dict[str, dict[str, Transcript]]:
     """The replies by model and task id. Without a `model` column, the file's name stands for the model.
 
     A model with no reply to these tasks is listed too, so that its tasks count as unscored.
     """
-    table, ids, alike = read_table(path, [["id"], ["output"]]), {t.id for t in tasks}, defaultdict(list)
+    columns = {name: headers.get(name, name) for name in ("id", "output", *headers, "model", "dataset")}
+    try:
+        table = read_table(path, [[columns[name]] for name in dict.fromkeys(["id", "output", *headers])])
+    except NoHeader as error:
+        example = "--set dataset.output_columns.id=MRN --set dataset.output_columns.output=Reply"
+        raise InputError(f"{error}. Name its own headers, as in {example}") from error
+    ids, alike = {task.id for task in tasks}, defaultdict(list)
     for task in tasks:
         alike[_plain(task.id)].append(task.id)
     found: dict[str, dict[str, Transcript]] = {}
@@ -33,7 +42,12 @@ def read_outputs(path: Path, dataset: str, tasks: Sequence[Question]) -> dict[st
     unknown = []
     for where, row in table.rows:
         with naming(f"{path}, {where}"):
-            cells = table.cells(row)
+            saved = table.cells(row)
+            cells = {
+                ours: saved[name]
+                for ours, header in columns.items()
+                if (name := column_name(header)) in saved
+            }
             given, output = storable(cells["id"]), storable(as_shown(cells["output"]))
             model = cells.get("model", Path(path.name.removesuffix(".gz")).stem)
             if not (given and model):
@@ -62,6 +76,13 @@ def read_outputs(path: Path, dataset: str, tasks: Sequence[Question]) -> dict[st
         log.warning(
             "%s: %d rows are left out, since no case has their id, such as %s", path, len(unknown), unknown[0]
         )
+    for model, replies in found.items():
+        if absent := [task.id for task in tasks if task.id not in replies]:
+            log.warning(
+                "%s has no row of %s for %d cases, such as %s. They stay unscored, so no rule can pass. "
+                "If it gave no answer, add rows with an empty output, which count as wrong",
+                *(path, model, len(absent), ", ".join(absent[:5])),
+            )
     return found
 
 
