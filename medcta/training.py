@@ -45,7 +45,7 @@ class TrainingEpisode:
         self.task = task
         self.done = False
         self.reward: float | None = None
-        """From 0 to 1, once the episode is done. None if it is unscored or the metric does not apply."""
+        """At most 1, once the episode is done. None if it is unscored or the metric does not apply."""
         self.unscored: str | None = None
         """Why the episode has no score, if a server or the judge failed."""
         self.scores: Mapping[str, Score] = {}

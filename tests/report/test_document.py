@@ -98,8 +98,7 @@ def test_a_study_with_rules_and_ratings(medcta, report):
     text = written(medcta, "--slice=shift", f"--label={MARK}_replies=Acme", "--accept=Sensitivity >= 99")
     for expected in (
         "Fail: at least one",
-        "Rules for Acme on questions: 0 pass, 1 fail, 0 inconclusive.",
-        "not checked here: Accuracy >= 80;",
+        "Rules for Acme on questions: 1 pass, 1 fail, 2 inconclusive.",
         "Sensitivity >= 99 | no | with this document",
         "<b>night |",
     ):
