@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from medcta.benchmarks.medagentbench.as_of import DATED, UNDATED, as_of, existed
 from medcta.benchmarks.medagentbench.parameters import Parameter, parameter_table, parameters_of, span
-from medcta.benchmarks.medagentbench.records import Resource
+from medcta.benchmarks.medagentbench.records import ID, Resource
 from medcta.benchmarks.medagentbench.searches import Query, check_parameter, is_resource_type, split_values
 from medcta.benchmarks.medagentbench.tasks import NOW
 from medcta.errors import InputError
@@ -26,7 +26,7 @@ MAX_LINKS = 8
 _INCLUDE_ROUNDS = 4
 _INDEXED_TOKENS = ("identifier", "code")
 """Resources as they stood have no value of these, or of a reference, that the stored ones lack."""
-_ID = re.compile(r"[A-Za-z0-9.-]{1,64}")
+_ID = re.compile(ID)
 _DIGITS = re.compile(r"\d+")
 
 

@@ -24,7 +24,9 @@ from medcta.files import (
 
 Resource = dict[str, Any]
 MAX_RESOURCES = 2_000_000
-_REFERENCE = re.compile(r"(?:^|/)([A-Z][A-Za-z]+/[A-Za-z0-9.-]{1,64})(?:/_history/[^/]+)?$")
+ID = "[A-Za-z0-9.-]{1,64}"
+"""A pattern for the ids that FHIR allows."""
+_REFERENCE = re.compile(rf"(?:^|/)([A-Z][A-Za-z]+/{ID})(?:/_history/[^/]+)?$")
 _DATE = r"\d{4}(-\d\d(-\d\d%s)?)?"
 _TIME = r"(T\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d))?"
 

@@ -11,21 +11,20 @@ from collections.abc import Collection
 from typing import Any
 
 from medcta.benchmarks.medagentbench.parameters import parameter_table, parameters_of
-from medcta.benchmarks.medagentbench.records import values_at
+from medcta.benchmarks.medagentbench.records import ID, values_at
 
 Query = list[tuple[str, str]]
 
 _MODIFIERS = {"string": "exact contains", "token": "not text", "id": "not", "code": "not", "boolean": "not"}
 """Besides `:missing`, and a resource type on a reference."""
 _NUMBER = r"(?:eq|ne|gt|lt|ge|le|sa|eb|ap)?-?(?:\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})(?:[eE][-+]?\d{1,2})?"
-_ID = "[A-Za-z0-9.-]{1,64}"
 _VALUES = {
     "number": (_NUMBER, "a number with no unit, as in ge5.4"),
     "token": (r"[^|\\]+|[^|\\]*\|[^|\\]+|[^|\\]+\|", "CODE or SYSTEM|CODE"),
     "code": (r"[^|\\]+", "a code with no system"),
     "boolean": ("true|false", "true or false"),
-    "id": (_ID, "an id of letters, digits, hyphens and full stops"),
-    "reference": (rf"([A-Z][A-Za-z]+/)?{_ID}", "ID or TYPE/ID"),
+    "id": (ID, "an id of letters, digits, hyphens and full stops"),
+    "reference": (rf"([A-Z][A-Za-z]+/)?{ID}", "ID or TYPE/ID"),
     "uri": (r"\S+", "a URI"),
 }
 _INCLUDE = r"\*|[A-Z]\w+:(\*|[\w-]+)(:[A-Z]\w+)?"

@@ -25,7 +25,7 @@ from medcta.benchmarks.medagentbench.data import (
 )
 from medcta.benchmarks.medagentbench.own import grader_file
 from medcta.benchmarks.medagentbench.published import usual_folder
-from medcta.benchmarks.medagentbench.records import MAX_RESOURCES, Resource, identified, load_records
+from medcta.benchmarks.medagentbench.records import ID, MAX_RESOURCES, Resource, identified, load_records
 from medcta.benchmarks.medagentbench.server import Server, serve
 from medcta.benchmarks.medagentbench.synthetic import complete_records, fresh_tasks
 from medcta.benchmarks.medagentbench.tasks import LABS, dig, items
@@ -43,7 +43,6 @@ CHART_TYPES = (
     *("Immunization", "MedicationAdministration", "MedicationStatement"),
 )
 _PAGE = 1000
-_ID = r"[A-Za-z0-9.-]{1,64}"
 
 
 def serve_forever(files: Sequence[Path], host: str, port: int, announce: Callable[[str], None]) -> None:
@@ -112,7 +111,7 @@ def export_charts(
     tasks = load_tasks(task_file := find_task_file(data or usual_folder()))
     if not (mrns := sorted({task.mrn for task in tasks if task.mrn} | set(patients))):
         raise InputError(f"{task_file}: no task has an eval_MRN; name the patients with --patient")
-    if bad := [mrn for mrn in mrns if not re.fullmatch(_ID, mrn)]:
+    if bad := [mrn for mrn in mrns if not re.fullmatch(ID, mrn)]:
         raise InputError(f"--patient: {bad[0]!r} is not an MRN; give each patient a --patient of its own")
     if unnamed := [task.id for task in tasks if not task.mrn and task.kind != 1 and not patients]:
         log.warning("%s has no eval_MRN; if it needs a chart, add its patient with --patient", unnamed[0])
@@ -211,5 +210,5 @@ async def _search_all(client: FhirClient, kind: str, query: str) -> list[Resourc
 def _ids_of(kind: str, value: Any) -> set[str]:
     """The ids of the resources of this type that `value` refers to, at any depth."""
     references = (item["reference"] for item in contents([value]) if dig(item, "reference"))
-    pattern = re.compile(rf"(?:^|/){kind}/({_ID})")
+    pattern = re.compile(rf"(?:^|/){kind}/({ID})")
     return {match[1] for reference in references if (match := pattern.search(str(reference)))}
