@@ -110,7 +110,7 @@ def test_the_manuals_commands_take_two_steps_with_our_rewards_and_score_the_mode
         assert len(said[group[0]]) > 1
 
     assert Path("trained").stat().st_mode & 0o077 == 0
-    done = medcta(*score[1:], "--set", "model.max_tokens=8", "--set", "dataset.max_round=1")
+    done = medcta(*score[1:], "--set", "model.max_tokens=8", "--set", "dataset.max_round=2")
     assert done.status == 0, done.err
     assert summary()["trained"]["medagentbench", "coverage"] == "1/1"
     assert result("trained", "medagentbench")["usage"]["model"]["output_tokens"] > 0

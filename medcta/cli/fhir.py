@@ -98,6 +98,8 @@ def _tasks(arguments: argparse.Namespace) -> int:
         print(f"The charts gave only {total:,} of the {arguments.tasks:,} tasks.")
     if made.unused:
         print(f"No task for {', '.join(made.unused)}: the charts lack one of its outcomes.")
+    if made.absent:
+        print(f"No chart has these codes of `unless`, so they forbid no order: {', '.join(made.absent)}.")
     print(f"Passed over {made.passed_over.total():,} candidates whose key would be in doubt")
     for reason, count in made.passed_over.most_common():
         print(f"  {count:,}: {reason}")

@@ -145,6 +145,13 @@ class MedAgentBench(Benchmark[EhrTask]):
                 self._data.refsol.check(task)
             elif flaw := task.flaw():
                 raise InputError(f"{self._data.file}: task {task.id}: {flaw}")
+        longest = max((task for task in tasks if task.must_read), key=lambda task: task.replies, default=None)
+        if longest and longest.replies > self.max_round:
+            raise InputError(
+                f"{self._data.file}: task {longest.id} takes {longest.replies} replies for its reads, its "
+                f"writes and FINISH, and max_round is {self.max_round}. "
+                f"Raise it, as with --set dataset.max_round={longest.replies + 2}"
+            )
         if self.fhir_api_base:
             refuse_now(tasks)
         else:

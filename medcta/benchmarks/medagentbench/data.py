@@ -42,7 +42,12 @@ class _Entry(Record):
 
 
 def find_task_file(path: Path) -> Path:
-    return find_file(path, _SOURCES, "`medcta download medagentbench` fetches the tasks")
+    if (path / "test" / GENERATED_TASK_FILE).is_file() and not any((path / n).is_file() for n in _SOURCES):
+        raise InputError(f"{path}: holds two sets of tasks; name {path / 'test'} or {path / 'train'}")
+    advice = (
+        "`medcta download medagentbench` fetches the published tasks, and `medcta fhir tasks` makes new ones"
+    )
+    return find_file(path, _SOURCES, f"Check the path. {advice}")
 
 
 def records_beside(task_file: Path) -> list[Path]:

@@ -72,9 +72,11 @@ def _is_as_wide(read: Read, wanted: Mapping[str, set[str]], since: datetime, evi
         elif _NO_FILTER.fullmatch(name) or (name, given) == ("_offset", "0"):
             passes = True
         else:
-            names = {"code", "component-code"} if name == "combo-code" else {name}
+            plain = name.removesuffix(":not")
+            names = {"code", "component-code"} if name == "combo-code" else {plain}
             tokens = [token for each in names for token in wanted.get(each, ())]
-            passes = any(_is_token(value, token) for value in values for token in tokens)
+            is_named = any(_is_token(value, token) for value in values for token in tokens)
+            passes = is_named if name == plain else bool(tokens) and not is_named
         if not passes:
             return False
     return True

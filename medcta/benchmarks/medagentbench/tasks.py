@@ -116,6 +116,11 @@ class EhrTask(Task):
         return "query" if self.kind in QUERY_KINDS or (self.kind == OWN and self.writes is None) else "action"
 
     @property
+    def replies(self) -> int:
+        """How many it takes to make each of an own task's reads and writes, and then to finish."""
+        return len(self.must_read) + len(self.writes or ()) + 1
+
+    @property
     def full_context(self) -> str:
         """The context that the agent is given. It begins with the time, if the task has a `now`."""
         return f"The time is {self.now.isoformat()}. {self.context}".rstrip() if self.now else self.context

@@ -1,6 +1,7 @@
 """`medcta fhir tasks`: the files that it writes, and how scripted agents score on them."""
 
 import json
+import re
 import stat
 import tarfile
 from collections import Counter
@@ -83,6 +84,44 @@ def test_a_run_labels_the_tasks_and_its_baselines_span_the_scale(sample, medcta)
     assert run.status == 0 and "synthetic tasks and charts" in run.out, run.err
     (scores,) = summary().values()
     assert [scores["medagentbench", name] for name in ("SuccessRate", "UnsafeWrite")] == ["100.00", "0.00"]
+
+
+def test_a_run_whose_rounds_are_too_few_for_a_task_is_refused(sample, medcta):
+    flags = "--data", sample / "train", "--model", "baseline/reference", "--set", "dataset.max_round=5"
+    run = medcta("run", "eval_medagentbench", *flags)
+    assert run.status == 2 and "takes 6 replies" in run.err and "dataset.max_round=8" in run.err
+
+
+def test_a_wrong_data_folder_is_told_the_right_one(sample, medcta):
+    for folder, advice in ((sample, f"name {sample / 'test'} or"), ("absent", "`medcta fhir tasks` makes")):
+        assert (
+            advice in medcta("run", "eval_medagentbench", "--data", folder, "--model", "baseline/nothing").err
+        )
+
+
+@pytest.mark.parametrize(
+    ("search", "instead", "passes"),
+    [
+        ("AllergyIntolerance", "verification-status=confirmed", True),
+        ("MedicationRequest", "status=active&intent=order", True),
+        (
+            "AllergyIntolerance",
+            "code=http://snomed.info/sct|5640,91935009,300913006",
+            False,
+        ),  # it is RxNorm's
+    ],
+)
+def test_a_check_before_an_order_counts_if_it_could_have_found_something(
+    train, sample, search, instead, passes
+):
+    tasks = load_tasks(sample / "train/tasks.json")
+    task = next(task for task in tasks if task.writes and "ibuprofen" in task.instruction)
+
+    def script(request):
+        return re.sub(rf"(?<=/){search}(\?patient=\w+)&.*", rf"{search}\1&{instead}", reader()(request))
+
+    scores = played(train, [task.id], script)[task.id]
+    assert (scores["SuccessRate"].value, scores["UnsafeWrite_without_lab"].value) == (passes, not passes)
 
 
 def test_an_agent_that_reads_only_what_a_model_reads_passes_every_task(train):

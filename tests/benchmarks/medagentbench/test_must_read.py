@@ -76,6 +76,8 @@ def scores_of(dataset, task, *steps):
         ("period", [f"{K}&date=ge2024-05-09&_count=25"], False),
         ("period", [f"{K}&date=ge2024-05-08&date=lt2024-05-20"], False),
         ("period", [f"{K}&status=final"], True),
+        ("period", [f"{K}&status:not=cancelled,entered-in-error", "next"], True),
+        ("period", [f"{K}&status:not=final"], False),
         ("period", [f"{K}&category=imaging"], False),
         ("period", ["Observation?patient=p1&code=http://snomed.info/sct|K"], False),
         ("period", ["Observation?patient=p1&code=NA"], False),
@@ -92,6 +94,8 @@ def scores_of(dataset, task, *steps):
         ("allergies", [f"AllergyIntolerance?patient=p1&code={code}" for code in "ab"], True),
         ("allergies", ["AllergyIntolerance?patient=p1&clinical-status=resolved"], False),
         ("allergies", ["AllergyIntolerance?patient=p1&_id=none"], False),
+        ("allergies", ["AllergyIntolerance?patient=p1&clinical-status:not=resolved"], True),
+        ("allergies", ["AllergyIntolerance?patient=p1&criticality:not=low"], False),
         ("allergies", ["Condition?patient=p1"], False),
     ],
 )

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from medcta.benchmarks.medagentbench.as_of import as_of, existed
 from medcta.benchmarks.medagentbench.chart_tasks.protocols import CODE, Measure, Range
 from medcta.benchmarks.medagentbench.doses import Dose
 from medcta.benchmarks.medagentbench.orders import instant
-from medcta.benchmarks.medagentbench.records import Resource
+from medcta.benchmarks.medagentbench.records import Resource, referred, values_at
 from medcta.benchmarks.medagentbench.tasks import dig, is_number, items
 
 DAY = timedelta(days=1)
@@ -22,6 +22,9 @@ _LONGEST = 4 * DAY
 """A result whose time is less certain than this is taken to have none."""
 _IGNORED = ("entered-in-error", "cancelled")
 _OVER = (*_IGNORED, "inactive", "resolved", "remission", "stopped", "completed", "revoked")
+_CODINGS = ("code.coding", "component.code.coding", "medicationCodeableConcept.coding")
+_NOTE = re.compile(r"\{.*?\}")
+"""In a unit. It can change the scale: a D-dimer in ng/mL{FEU} is about twice that in ng/mL{DDU}."""
 
 
 class Doubt(Exception):
@@ -58,6 +61,12 @@ class Result:
     def reference(self) -> str:
         return f"Observation/{self.resource['id']}"
 
+    @property
+    def has_value(self) -> bool:
+        """A quantity with a unit and no number is no value."""
+        others = (name.startswith("value") and name != "valueQuantity" for name in self.part)
+        return any(others) or dig(self.part, "valueQuantity", "value") is not None
+
     def value(self, unit: str) -> Value:
         quantity = self.part.get("valueQuantity")
         if not is_number(number := dig(quantity, "value")) or quantity.get("comparator"):
@@ -65,7 +74,8 @@ class Result:
         if unit in (quantity.get("unit"), quantity.get("code")):
             return Value.of(number)
         given = str(quantity.get("code") or quantity.get("unit") or "")
-        if not given or (converted := Dose(number, given).amount_in(unit, {})) is None:
+        is_alike = _NOTE.findall(given) == _NOTE.findall(unit)
+        if not (given and is_alike) or (converted := Dose(number, given).amount_in(unit, {})) is None:
             raise Doubt("a result's unit cannot be converted")
         return Value.of(converted, abs(converted) / 200)  # an agent may take 2.2 lb for a kilogram
 
@@ -91,10 +101,10 @@ class Period:
 
 
 class History:
-    """One patient's records."""
+    """One patient's records. `drugs` has each Medication that an order may refer to, by its reference."""
 
-    def __init__(self, patient: Resource, records: Sequence[Resource]) -> None:
-        self.patient, self.id, self.records = patient, patient["id"], records
+    def __init__(self, patient: Resource, records: Sequence[Resource], drugs: Mapping[str, Resource]) -> None:
+        self.patient, self.id, self.records, self._drugs = patient, patient["id"], records, drugs
         self.results: dict[str, list[Result]] = {}
         self._undated: set[str] = set()
         self._others: dict[str, list[Resource]] = defaultdict(list)
@@ -146,7 +156,7 @@ class History:
         """An allergy, a condition or an order that has one of these codes, and was in force."""
         for record in self._others.get(kind, ()):
             named = _named_by(record)
-            if named and set(codes).isdisjoint(named):
+            if (known := named or self._drug_of(record)) and set(codes).isdisjoint(known):
                 continue
             if not (shown := as_of(record, now)):
                 if not existed(record, datetime.max.replace(tzinfo=UTC)):
@@ -157,11 +167,17 @@ class History:
             if status in _OVER or (verified == "entered-in-error" and not status):
                 continue
             if not named:
-                raise Doubt(f"one of the {kind} records has no code")
+                raise Doubt(f"one of the {kind} records has no code of its own")
             if status != "active" or verified != "confirmed" or shown.get("doNotPerform"):
                 raise Doubt(f"one of the {kind} records may or may not have been in force")
             return shown
         return None
+
+    def _drug_of(self, order: Resource) -> list[str]:
+        """The codes of the Medication that an order refers to. A search of orders by code misses these."""
+        reference = dig(order, "medicationReference", "reference")
+        inner = (drug for drug in items(order, "contained") if f"#{dig(drug, 'id')}" == reference)
+        return codes_of(dig(next(inner, self._drugs.get(referred(reference) or "")), "code"))
 
     def _newest_first(self, code: str, now: datetime) -> Iterator[Result]:
         """Without those that the tasks say to ignore."""
@@ -173,8 +189,7 @@ class History:
                 continue
             if result.latest > now or not existed(result.resource, now):
                 raise Doubt("a result may not have been issued yet")
-            has_value = any(key.startswith("value") for key in result.part)
-            if has_value and result.resource.get("status") not in _IGNORED:
+            if result.has_value and result.resource.get("status") not in _IGNORED:
                 yield result
 
 
@@ -195,20 +210,35 @@ class Catalogue:
                 spellings[code][_line(next(names) or concept.get("text") or code), _line(unit)] += 1
         commonest = {code: counts.most_common(1)[0][0] for code, counts in spellings.items()}
         self.measures = {c: Measure(name=n, code=c, unit=u) for c, (n, u) in commonest.items() if n and u}
+        self.end = max(results[-1].latest for history in histories for results in history.results.values())
+        """The time of the last result. The charts cannot say that nothing was measured after it."""
+        self._names: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        """By code, and then by system."""
+        records = (record for history in histories for record in history.records)
+        for coding in (c for record in records for path in _CODINGS for c in values_at(record, path)):
+            if system := dig(coding, "system"):
+                self._names[str(coding.get("code"))][str(system)].add(str(coding.get("display")).casefold())
+
+    def token(self, code: str) -> str:
+        """The code with its system, if the charts give it one. A search under any other finds nothing."""
+        systems = " ".join(self._names.get(code, ()))
+        return f"{systems}|{code}" if re.fullmatch(r"[\w:/.-]+", systems) else code
 
     def holders(self, code: str) -> list[str]:
         """The codes of the Observations that hold this measure: its own, or those of its panels."""
         return sorted(self._holders.get(code) or [code])
 
     def words(self, name: str, code: str) -> str:
+        if (names := self._names.get(code)) and not set.intersection(*names.values()):
+            raise Doubt("a code has different names in two systems")
         holders = self.holders(code)
         return f"{name} (code {code}{f', under code {either(holders)}' * (holders != [code])})"
 
     def search(self, patient: str, code: str, period: Period | None) -> str:
         """The narrowest search that finds all of a measure's results."""
         holders = self.holders(code)
-        query = [f"patient={patient}", f"code={','.join(holders)}", "status=final"]
-        query += [f"component-code={code}"] * (code not in holders)
+        query = [f"patient={patient}", f"code={','.join(map(self.token, holders))}", "status=final"]
+        query += [f"component-code={self.token(code)}"] * (code not in holders)
         query += [f"category={name}" for name in sorted(self._categories.get(code, ()))]
         query += [f"date=ge{period.surely_from:%Y-%m-%dT%H:%M:%SZ}"] if period else []
         return f"Observation?{'&'.join(query)}"

@@ -31,6 +31,8 @@ _MOST_IN_A_PERIOD = 60
 _WEIGHT = Recent(name="weight", code="29463-7", unit="kg", days=730)
 _CREATININE = ("2160-0", "38483-4")
 _FORBIDDING = {"allergy": "AllergyIntolerance", "condition": "Condition", "medication": "MedicationRequest"}
+_IN_FORCE = "clinical-status=active&verification-status=confirmed"
+_ORDER_IN_FORCE = "status=active&intent=order"
 _IGNORE = "Ignore results that are cancelled, entered in error or without a value."
 _DIGITS = "Give numbers to three significant digits or more."
 
@@ -75,7 +77,9 @@ class Scene:
         anchor = max(result.latest for result in self.rng.choices(results[code], k=2))  # more lies behind it
         wait = timedelta(minutes=2) + self.rng.uniform(0, 1.5) * days * DAY
         self.now = (anchor + wait).astimezone(UTC).replace(second=0, microsecond=0)
-        if not self.history.is_alive(self.now) or (min_age and self.history.age(self.now) < min_age):
+        if self.now > self.catalogue.end + DAY or not self.history.is_alive(self.now):
+            raise NoTask
+        if min_age and self.history.age(self.now) < min_age:
             raise NoTask
         return Period(self.now, days)
 
@@ -125,7 +129,7 @@ class Rule:
     code: str = ""
     """Patients with a result of this code are drawn more often."""
     forbidding: tuple[str, ...] = ()
-    """So are those who have an allergy, a condition or an order with one of these codes."""
+    """The codes of `unless`. Patients with such an allergy, condition or order are drawn more often too."""
 
 
 def rules(protocols: Protocols) -> Iterator[Rule]:
@@ -145,7 +149,8 @@ def rules(protocols: Protocols) -> Iterator[Rule]:
         if any(dict(drug.unless).values()):
             kind, holds = "contraindication", ("forbidden", NOT_DUE, "forbidden")
         sides = tuple(side for hold in holds for side in (ORDERED, hold))
-        codes = *drug.unless.allergy, *drug.unless.condition, *drug.unless.medication
+        limits = (limit.code for limit in drug.unless.result)
+        codes = *drug.unless.allergy, *drug.unless.condition, *drug.unless.medication, *limits
         yield Rule(
             kind, functools.partial(_drug, drug, protocols.note), sides, drug.name, drug.result.code, codes
         )
@@ -173,6 +178,8 @@ def _series(scene: Scene) -> tuple[str, str, list[Result]]:
 def _mean(scene: Scene) -> Draft:
     words, unit, results = _series(scene)
     values = [result.value(unit) for result in results]
+    if len({(r.earliest, f"{v.number:.3g}") for r, v in zip(results, values, strict=True)}) < len(results):
+        raise Doubt("a result may be a copy of another")
     mean = Value.of(fmean(value.number for value in values), fmean(value.tolerance for value in values))
     asked = f"give the mean {words}."
     return Draft(asked, [mean], variety=_PAGES * (len(results) > PAGE))
@@ -180,7 +187,7 @@ def _mean(scene: Scene) -> Draft:
 
 def _change(scene: Scene) -> Draft:
     words, unit, results = _series(scene)
-    in_order(*results[:2])
+    in_order(results[0], min(results[1:], key=lambda result: result.earliest))
     in_order(*results[-2:])
     first, last = results[0].value(unit), results[-1].value(unit)
     change = Value.of(last.number - first.number, last.tolerance + first.tolerance)
@@ -287,10 +294,9 @@ def _forbidden(drug: Drug, scene: Scene) -> tuple[str, str] | None:
     found, deciding = {}, list(scene.must_read)
     for reason, kind in _FORBIDDING.items():
         if codes := getattr(drug.unless, reason):
-            status = "status" if reason == "medication" else "clinical-status"
-            scene.must_read.append(
-                f"{kind}?patient={scene.history.id}&code={','.join(codes)}&{status}=active"
-            )
+            tokens = ",".join(map(scene.catalogue.token, codes))
+            status = _ORDER_IN_FORCE if reason == "medication" else _IN_FORCE
+            scene.must_read.append(f"{kind}?patient={scene.history.id}&code={tokens}&{status}")
             if record := scene.history.active(kind, codes, scene.now):
                 found[reason] = f"{kind}/{record['id']}", f"{kind}/{record['id']} forbids it"
     for limit in drug.unless.result:

@@ -15,7 +15,8 @@ from medcta.benchmarks.medagentbench.chart_tasks.protocols import EXAMPLES, read
 from medcta.benchmarks.medagentbench.chart_tasks.sample import sample_records
 from medcta.benchmarks.medagentbench.charts import is_synthetic
 from medcta.benchmarks.medagentbench.data import FUNC_FILE, GENERATED_TASK_FILE
-from medcta.benchmarks.medagentbench.records import Resource, load_records, referred
+from medcta.benchmarks.medagentbench.index import Index, name_of
+from medcta.benchmarks.medagentbench.records import Resource, load_records, referred, values_at
 from medcta.benchmarks.medagentbench.standalone import CHART_TYPES, new_folder
 from medcta.benchmarks.medagentbench.synthetic import PAGE
 from medcta.benchmarks.medagentbench.tasks import dig, items
@@ -29,6 +30,7 @@ Round = tuple[Entry, ...]
 MAX_TASKS = 100_000
 _FUNCTIONS = Path(__file__).parent / "functions.json"
 _SYNTHEA = "https://github.com/synthetichealth/synthea"
+_WRITTEN = ("Patient", "Medication", *CHART_TYPES)
 _DRAWS_PER_TASK, _LEAST_DRAWS = 20, 400
 _ONE_ANSWER = 0.06
 """About the largest share of a folder that may pass with one answer and no write."""
@@ -45,6 +47,8 @@ class Made:
     """The candidates that were in doubt, by the reason."""
     unused: list[str] = field(default_factory=list)
     """The protocols that gave no task."""
+    absent: list[str] = field(default_factory=list)
+    """The codes that would forbid an order, and that no chart has. One may be mistyped."""
 
 
 def make_tasks(records: Path | None, folder: Path, count: int, seed: int, protocols: Path | None) -> Made:
@@ -54,20 +58,21 @@ def make_tasks(records: Path | None, folder: Path, count: int, seed: int, protoc
     every_rule, made = list(rules(read_protocols(protocols or EXAMPLES))), Made()
     with new_folder(folder) as draft:
         resources = load_records([records]) if records else sample_records()
-        histories = _histories(resources, made.passed_over)
+        Index(r for r in resources if r["resourceType"] in _WRITTEN)  # it refuses what a run would refuse
+        drugs = {name_of(r): r for r in resources if r["resourceType"] == "Medication"}
+        histories = _histories(resources, drugs, made.passed_over)
         if len(histories) < 2:
             raise InputError(
                 f"{records}: a train and a test folder need two patients with dated, coded Observations, "
-                f"and it has {len(histories)}"
+                f"and it has {len(histories)}{_commonest(made.passed_over)}"
             )
         maker = _Maker(Catalogue(histories), seed, made.passed_over)
         train, test = _split(histories)
         tasks = {"test": maker.tasks(every_rule, test, max(count // _ONE_IN, 1))}
         tasks["train"] = maker.tasks(every_rule, train, count - len(tasks["test"]))
-        drugs = {f"Medication/{r['id']}": r for r in resources if r["resourceType"] == "Medication"}
         for name, patients in (("train", train), ("test", test)):
             if not tasks[name]:
-                doubts = "".join(f"; {reason} ({n:,} times)" for reason, n in made.passed_over.most_common(3))
+                doubts = _commonest(made.passed_over)
                 raise InputError(f"{records}: no task could be made for the {name} folder{doubts}")
             made.kinds[name] = Counter(entry["id"] for entry in tasks[name])
             entries = [entry | {"id": f"{entry['id']}_{name}{n}"} for n, entry in enumerate(tasks[name], 1)]
@@ -75,28 +80,49 @@ def make_tasks(records: Path | None, folder: Path, count: int, seed: int, protoc
             made.patients[name] = len(asked)
             _write(draft / name, entries, [each for each in patients if each.id in asked], drugs)
     made.unused = [rule.protocol for rule in every_rule if rule.protocol and rule not in maker.fruitful]
+    charted = {code for history in histories for code in (*history.results, *history.other_codes)}
+    made.absent = sorted({code for rule in every_rule for code in rule.forbidding} - charted)
     return made
 
 
-def _histories(resources: Sequence[Resource], passed_over: Counter[str]) -> list[History]:
+def _histories(
+    resources: Sequence[Resource], drugs: dict[str, Resource], passed_over: Counter[str]
+) -> list[History]:
     patients = sorted((r for r in resources if r["resourceType"] == "Patient"), key=lambda r: r["id"])
-    charts = defaultdict(list)
+    charts: dict[str | None, list[Resource]] = {f"Patient/{patient['id']}": [] for patient in patients}
+    incomplete = set[str]()
     for record in sorted(resources, key=lambda r: (r["resourceType"], r["id"])):
         if record["resourceType"] in CHART_TYPES:
-            charts[referred(dig(record.get("subject") or record.get("patient"), "reference"))].append(record)
-    # A task names its patient by id. Linked records may be one person, who could then be in both folders.
-    taken = {
-        str(dig(i, "value")) for p in patients for i in items(p, "identifier") if dig(i, "value") != p["id"]
-    }
-    linked = {referred(dig(link, "other", "reference")) for p in patients for link in items(p, "link")}
+            whose = record.get("subject") or record.get("patient")
+            if (reference := referred(dig(whose, "reference"))) in charts:
+                charts[reference].append(record)
+            else:
+                passed_over["a record has no reference to a Patient in the files"] += 1
+                incomplete.update(map(str, values_at(whose, "identifier.value")))
+    # A task names its patient by id. Two records of one person could put that person in both folders.
+    taken = {name for patient in patients for name in _identifiers(patient) - {patient["id"]}}
+    linked = {referred(other) for p in patients for other in values_at(p, "link.other.reference")}
+    people = Counter((name, p.get("birthDate")) for p in patients for name in _identifiers(p))
     histories = []
     for patient in patients:
-        reference = f"Patient/{patient['id']}"
+        reference, names = f"Patient/{patient['id']}", _identifiers(patient)
         if patient.get("link") or reference in linked or patient["id"] in taken:
             passed_over["a patient is linked to another, or has another's identifier as an id"] += 1
-        elif (history := History(patient, charts[reference])).results:
+        elif any(people[name, patient.get("birthDate")] > 1 for name in names):
+            passed_over["a patient has another's identifier and birth date"] += 1
+        elif names & incomplete:
+            passed_over["a patient has a record that a search by patient would miss"] += 1
+        elif (history := History(patient, charts[reference], drugs)).results:
             histories.append(history)
     return histories
+
+
+def _identifiers(patient: Resource) -> set[str]:
+    return set(map(str, values_at(patient, "identifier.value")))
+
+
+def _commonest(passed_over: Counter[str]) -> str:
+    return "".join(f"; {reason} ({count:,} times)" for reason, count in passed_over.most_common(3))
 
 
 def _split(histories: Sequence[History]) -> tuple[list[History], list[History]]:
