@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -28,6 +29,7 @@ LONGEST = (
     "test_upgrades.py",
 )
 """These files start first, so that no worker is still busy with one when the others have finished."""
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore Ctrl-C
 gc.set_threshold(100_000)  # the default has the collector rescan every imported module many times
 
 
