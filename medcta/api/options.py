@@ -54,7 +54,7 @@ class Keywords(Settings):
     model: Annotated[list[Any], _Several] = Field(default_factory=list)
     base_url: Annotated[list[str], _Several] = Field(default_factory=list)
     serve: Annotated[list[str], _Several] = Field(default_factory=list)
-    model_outputs: _Path = None
+    model_outputs: Annotated[list[_Path], _Several] = Field(default_factory=list)
     agent: Any = None
     agent_command: str | None = None
     judge: Annotated[list[Any], _Several] = Field(default_factory=list)
@@ -118,6 +118,10 @@ def read_options(config: Any, keywords: Mapping[str, Any]) -> Options:
         words = Keywords.model_validate({name: value for name, value in given.items() if name not in own})
     if (words.max_num_workers or 0) > MAX_CONCURRENCY:
         raise InputError(f"--max-num-workers: the limit is {MAX_CONCURRENCY}")
+    if len(words.model_outputs) > 1:
+        raise InputError(
+            "--model-outputs takes one file. Add another with: medcta run RUN --model-outputs FILE"
+        )
     slurm = {name: given[name] for name in _SLURM_KEYS if name in given}
     if slurm and not words.slurm:
         log.warning("--%s has no effect without --slurm: this run is local", next(iter(slurm)))
@@ -175,7 +179,7 @@ def _flags(config: str | Mapping[str, Any], words: Keywords, dataset_keys: dict[
         top_level=top_level,
         dataset_keys={key: value for key, value in shared.items() if value} | dataset_keys,
         concurrency=None if words.slurm else words.max_num_workers,
-        episodes_from=words.model_outputs,
+        episodes_from=next(iter(words.model_outputs), None),
         servers=words.serve,
         batch=words.batch,
         vision=_vision(words),

@@ -31,17 +31,6 @@ examples:
 """
 
 
-class _Once(argparse.Action):
-    def __call__(
-        self, parser: argparse.ArgumentParser, given: argparse.Namespace, value: Any, *_: Any
-    ) -> None:
-        if getattr(given, self.dest):
-            parser.error(
-                "--model-outputs takes one file. Add another with: medcta run RUN --model-outputs FILE"
-            )
-        setattr(given, self.dest, value)
-
-
 def add_command(commands: Commands) -> None:
     names = sorted(config.stem for config in shipped("configs").glob("eval_*.py"))
     listing = textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  ")
@@ -92,7 +81,7 @@ def add_command(commands: Commands) -> None:
     add("--serve", **several, metavar="COMMAND", help="start the model's server, with {port} filled in")
     add(
         "--model-outputs",
-        action=_Once,
+        **several,
         metavar="PATH",
         help="score replies that exist already, such as a table of id and output",
     )

@@ -17,4 +17,5 @@ def test_requests_and_scores_are_as_recorded(serve):
     server = serve(unruly.script)
     run = medcta.run(unruly.config(server.url, limit=4), progress=False)
     assert unruly.hashes(server.requests) == recorded["requests"]
-    assert unruly.scores(run) == recorded["scores"]
+    scores = unruly.scores(run)  # it may have metrics that are newer than the record
+    assert {name: scores.get(name) for name in recorded["scores"]} == recorded["scores"]

@@ -110,7 +110,7 @@ def test_tables_and_figures_from_several_runs(medcta, run):
 
     for flags, says in {
         ("--format=figure", "-o", "figure.jpg"): "must end in .pdf, .svg, .png",
-        ("-o", "figure.JPG"): "end the name in one of .csv, .tex, .md, .jsonl, .pdf, .svg, .png",
+        ("-o", "figure.JPG"): "end the name in one of .csv, .tex, .md, .jsonl, .html, .pdf, .svg, .png",
         ("--figure=differences",): "no two models",
         ("--format=latex", "--model=fiar"): "fair",
         ("--format=latex", "--label=fair"): "NAME=TITLE",
