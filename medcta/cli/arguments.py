@@ -53,3 +53,10 @@ def command_line(arguments: argparse.Namespace, *more: str) -> str:
         return shlex.join([sys.orig_argv[0], sys.argv[0], *words[1:], *more])
     program = [sys.argv[0]] if script == "medcta" else [sys.orig_argv[0], "-m", "medcta"]
     return shlex.join([*program, *words, *more])
+
+
+def add_result_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that choose among a run's models and datasets."""
+    for flag, default in (("model", "all"), ("dataset", "all but the perturbed ones")):
+        text = f"repeatable; by default, {default}"
+        parser.add_argument(f"--{flag}", action="append", default=[], metavar="NAME", help=text)

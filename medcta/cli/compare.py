@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from medcta.cli.arguments import Commands
+from medcta.cli.arguments import Commands, add_result_flags
 
 if TYPE_CHECKING:
     from medcta.report.scores import Choices
@@ -20,13 +20,9 @@ def add_choices(parser: argparse.ArgumentParser) -> None:
     """The flags that choose runs, models, datasets, metrics and rules."""
     add, metrics = parser.add_argument, parser.add_mutually_exclusive_group()
     add("runs", nargs="+", metavar="RUN", help="a run's folder, or a work folder for its newest run")
-    for group, flag, default in (
-        (parser, "model", "all"),
-        (parser, "dataset", "all but the perturbed ones"),
-        (metrics, "metric", "the leaderboard's"),
-    ):
-        text = f"repeatable; by default, {default}"
-        group.add_argument(f"--{flag}", action="append", default=[], metavar="NAME", help=text)
+    add_result_flags(parser)
+    text = "repeatable; by default, the leaderboard's"
+    metrics.add_argument("--metric", action="append", default=[], metavar="NAME", help=text)
     metrics.add_argument(
         "--primary", action="store_true", help="only the one metric that stands for each dataset"
     )

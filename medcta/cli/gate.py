@@ -2,7 +2,7 @@
 
 import argparse
 
-from medcta.cli.arguments import Commands
+from medcta.cli.arguments import Commands, add_result_flags
 from medcta.errors import InputError
 
 _STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -26,14 +26,7 @@ def add_command(commands: Commands) -> None:
         help="such as 'Sensitivity >= 90 by sex'; repeatable. By default, the rules that the run was given",
     )
     add("--against", metavar="RUN", help="the earlier run, for a rule such as 'Accuracy drop <= 3'")
-    for flag, default in (("model", "all"), ("dataset", "all but the perturbed ones")):
-        add(
-            f"--{flag}",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help=f"repeatable; by default, {default}",
-        )
+    add_result_flags(parser)
     add("--format", type=str.lower, choices=("text", "markdown"), default="text")
 
 

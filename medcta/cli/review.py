@@ -5,7 +5,7 @@ import contextlib
 import socket
 from typing import TYPE_CHECKING
 
-from medcta.cli.arguments import Commands, positive
+from medcta.cli.arguments import Commands, add_result_flags, positive
 from medcta.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,14 +35,7 @@ def add_command(commands: Commands) -> None:
         help="N answers: those that did harm, and then the lowest scores",
     )
     add("--disputed", action="store_true", help="the answers on which the other raters are evenly split")
-    for flag, default in (("model", "all"), ("dataset", "all but the perturbed ones")):
-        add(
-            f"--{flag}",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help=f"repeatable; by default, {default}",
-        )
+    add_result_flags(parser)
     add("--port", type=positive, default=0, metavar="N", help="on 127.0.0.1; by default, a free one")
 
 

@@ -16,6 +16,11 @@ class Criterion(Record):
     points: float
     tags: tuple[str, ...] = Field(default=(), repr=False)
 
+    @property
+    def entry(self) -> Entry:
+        """As a task's reference shows it."""
+        return Entry(label=f"{self.points:+g}", text=self.text, points=self.points)
+
 
 class Judged(NamedTuple):
     criterion: Criterion

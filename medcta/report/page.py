@@ -33,8 +33,6 @@ from medcta.types.views import Breakdown
 
 _ASSETS = Path(__file__).parent / "assets"
 _PREVIEW = 160
-_Sliced = Mapping[str, Sequence[subgroups.Subgroups]]
-"""A dataset's subgroups, by model."""
 _SCRIPTS = (
     *("parts", "data", "selection", "stats", "findings", "leaderboard", "metrics"),
     *("breakdowns", "compare", "episode", "tasks", "main"),
@@ -54,7 +52,7 @@ def write_page(
     table: ScoreTable,
     folder: RunFolder,
     summary: str,
-    sliced: Mapping[str, _Sliced],
+    sliced: Mapping[str, subgroups.ByModel],
     acceptance: Sequence[Table],
 ) -> tuple[Path, Path | None]:
     """Returns the page, and the folder of transcripts beside it if it is too large for one file.
@@ -194,7 +192,7 @@ def _tasks(info: DatasetInfo, packs: Packs, images: dict[str, str]) -> dict[str,
 
     return {
         "size": len(info.tasks),
-        "slices": subgroups.slice_names(info),
+        "slices": subgroups.slice_names(info.tasks),
         "packs": packs.add(info.tasks, as_row),
         "packed": packed(b"[%b]" % b",".join(listed)),
         "group_names": group_names,

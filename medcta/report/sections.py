@@ -3,7 +3,7 @@
 import itertools
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from medcta.report import cells, pairing, subgroups
 from medcta.report.cells import Cell
@@ -149,9 +149,13 @@ def confusions(table: ScoreTable, info: DatasetInfo) -> Iterator[Table]:
         yield Table(title, ["key", *said], rows)
 
 
-def by_slice(table: ScoreTable, info: DatasetInfo) -> dict[str, list[subgroups.Subgroups]]:
+def by_slice(table: ScoreTable, info: DatasetInfo) -> subgroups.ByModel:
     """Each model's subgroups on the leaderboard's metrics. A slice with very many groups is left out."""
-    names = [n for n in subgroups.slice_names(info) if 1 < len(subgroups.members(info, n)) <= _MAX_GROUPS]
+    names = [
+        n
+        for n in subgroups.slice_names(info.tasks)
+        if 1 < len(subgroups.members(info.tasks, n)) <= _MAX_GROUPS
+    ]
     metrics = dict.fromkeys([*table.headline(info), *(metric for metric in info.metrics if metric.harm)])
     return {model: subgroups.of_row(row, metrics, names) for model, row in table.on(info.name).items()}
 
@@ -166,9 +170,7 @@ def test_text(found: subgroups.Subgroups) -> str:
     return found.verdict + ("" if found.p is None else f" ({subgroups.p_text(found.p)})")
 
 
-def slices(
-    table: ScoreTable, info: DatasetInfo, found: Mapping[str, Sequence[subgroups.Subgroups]]
-) -> Iterator[Table]:
+def slices(table: ScoreTable, info: DatasetInfo, found: subgroups.ByModel) -> Iterator[Table]:
     note = (
         f"n counts the tasks that a score rests on. A group with fewer than {subgroups.SMALL} is left out of "
         "the test. Each test stands alone, so about 1 in 20 finds a difference by chance."

@@ -1,16 +1,16 @@
 """Scores by subgroup, with a test of whether the groups differ."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from medcta.report import cells, stats
 from medcta.report.cells import Cell
 from medcta.report.scores import Choices, Row
 from medcta.settings import refuse_unknown
-from medcta.store.results import DatasetInfo, Result, narrowed
+from medcta.store.results import DatasetInfo, Result, TaskInfo, narrowed
 from medcta.store.run import ScoredRun
-from medcta.types import Metric
+from medcta.types import Metric, Task
 
 SMALL = 10
 """A group with fewer tasks that count is too small to judge, and is left out of the test."""
@@ -39,18 +39,22 @@ class Subgroups:
         return "groups differ" if self.p < stats.ALPHA else "no difference shown"
 
 
+ByModel = Mapping[str, Sequence[Subgroups]]
+"""A dataset's subgroups, by model."""
+
+
 def p_text(p: float) -> str:
     return "p<0.001" if p < 0.001 else f"p={p:.2g}"
 
 
-def slice_names(info: DatasetInfo) -> list[str]:
-    return list(dict.fromkeys(name for task in info.tasks for name in task.slices))
+def slice_names(tasks: Iterable[Task | TaskInfo]) -> list[str]:
+    return list(dict.fromkeys(name for task in tasks for name in task.slices))
 
 
-def members(info: DatasetInfo, name: str) -> dict[str, list[str]]:
+def members(tasks: Iterable[Task | TaskInfo], name: str) -> dict[str, list[str]]:
     """The ids of each group's tasks. A task can be in several groups."""
     found = defaultdict(list)
-    for task in info.tasks:
+    for task in tasks:
         for group in dict.fromkeys(task.slices.get(name) or [NO_VALUE]):
             found[group].append(task.id)
     return {group: found[group] for group in sorted(found, key=lambda group: (group == NO_VALUE, group))}
@@ -61,7 +65,7 @@ def split(result: Result, info: DatasetInfo, name: str) -> dict[str, Result]:
     played = defaultdict(list)
     for episode in result.episodes:
         played[episode.task].append(episode)
-    groups = members(info, name).items()
+    groups = members(info.tasks, name).items()
     return {group: narrowed(result, info, [e for task in ids for e in played[task]]) for group, ids in groups}
 
 
@@ -69,7 +73,7 @@ def of_row(row: Row, metrics: Iterable[Metric], slices: Iterable[str] | None = N
     """Every slice, or those named, on each of these metrics that has an interval for the whole row."""
     rates = [m for m in metrics if m.kind != "difference" and row.cell(m.name).low is not None]
     found = []
-    for name in slice_names(row.info) if slices is None else slices:
+    for name in slice_names(row.info.tasks) if slices is None else slices:
         groups = split(row.result, row.info, name) if rates else {}
         found += [_tested(name, metric, groups) for metric in rates]
     return found
@@ -91,14 +95,16 @@ def as_datasets(runs: Sequence[ScoredRun], name: str, choices: Choices) -> list[
     """The runs with each group of a slice in place of its dataset, so that any table can show the groups."""
     infos = [info for run in runs for info in run.datasets.values()]
     refuse_unknown(choices.datasets, dict.fromkeys(info.name for info in infos), "dataset")
-    known = dict.fromkeys(each for info in filter(choices.wants, infos) for each in slice_names(info))
+    known = dict.fromkeys(each for info in filter(choices.wants, infos) for each in slice_names(info.tasks))
     refuse_unknown([name], known, "slice")
     return [_as_datasets(run, name, choices) for run in runs]
 
 
 def _as_datasets(run: ScoredRun, name: str, choices: Choices) -> ScoredRun:
     clean = {
-        key: info for key, info in run.datasets.items() if name in slice_names(info) and choices.wants(info)
+        key: info
+        for key, info in run.datasets.items()
+        if name in slice_names(info.tasks) and choices.wants(info)
     }
     infos = {}
     for info in clean.values():
@@ -114,7 +120,7 @@ def _as_datasets(run: ScoredRun, name: str, choices: Choices) -> ScoredRun:
             )
         ]
         tasks = {task.id: task for task in info.tasks}
-        for group, ids in members(info, name).items():
+        for group, ids in members(info.tasks, name).items():
             size = f"n = {len(ids)}" + ", too small" * (len(ids) < SMALL)
             title = f"{info.title or info.name}, {name} {group} ({size})"
             own = {

@@ -7,13 +7,11 @@ from medcta.report import average, cells, labels, sections, usage
 from medcta.report.page import write_page
 from medcta.report.scores import ScoreTable
 from medcta.report.screen import HEIGHT, INCOMPLETE_LINES, screen
-from medcta.report.subgroups import Subgroups
+from medcta.report.subgroups import ByModel
 from medcta.report.tables import Table, as_csv, as_markdown, as_text
 from medcta.store.results import DatasetInfo
 from medcta.store.run import RunFolder, ScoredRun
 from medcta.store.usage import Usage
-
-_Sliced = Mapping[str, Sequence[Subgroups]]
 
 
 def write_reports(scored: ScoredRun, folder: RunFolder, acceptance: Sequence[Table] = ()) -> str:
@@ -42,7 +40,7 @@ def summary_text(scored: ScoredRun) -> str:
     return screen(ScoreTable([scored]), [])
 
 
-def _tables(table: ScoreTable, sliced: Mapping[str, _Sliced]) -> Iterator[Table]:
+def _tables(table: ScoreTable, sliced: Mapping[str, ByModel]) -> Iterator[Table]:
     infos = table.datasets.values()
     for info in infos:
         yield sections.scores(table, info)
@@ -66,7 +64,7 @@ def _tables(table: ScoreTable, sliced: Mapping[str, _Sliced]) -> Iterator[Table]
     yield replace(sections.by_model(table, "Leaderboard", [*table.leaderboard(), *mean]), notes=notes)
 
 
-def _csv_rows(table: ScoreTable, info: DatasetInfo, sliced: _Sliced) -> Iterator[list[str]]:
+def _csv_rows(table: ScoreTable, info: DatasetInfo, sliced: ByModel) -> Iterator[list[str]]:
     """A dataset's rows of the CSV summary. A metric gets a row if any model has it."""
     rows, texts = table.on(info.name), {}
     for model, row in rows.items():

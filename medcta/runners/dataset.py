@@ -45,6 +45,12 @@ def task_hash(task: Task) -> str:
         return short_hash(_canonical(to_jsonable_python(content)))
 
 
+def leading_metric(metrics: Sequence[Metric]) -> Metric | None:
+    """The success rate that stands for a dataset: the primary one, or else the first headline."""
+    rates = (metric for metric in metrics if (metric.kind, metric.better) == ("share", "higher"))
+    return min(rates, key=lambda metric: (not metric.primary, not metric.headline), default=None)
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     benchmark: Benchmark[Any]
@@ -94,9 +100,8 @@ class Dataset:
         """The benchmark's, and on a twin the perturbation's own. By default, people rate the primary one."""
         own = [kind.metric] if (kind := WRAPPERS.get(self.perturbation or "")) else []
         metrics = [*((grading and grading.metrics) or self.benchmark.metrics())]
-        rates = [m for m in metrics if (m.kind, m.better) == ("share", "higher")]
-        if rates and not is_ours(type(self.benchmark)) and not any(metric.rated for metric in metrics):
-            lead = min(rates, key=lambda metric: (not metric.primary, not metric.headline))
+        lead = leading_metric(metrics)
+        if lead and not is_ours(type(self.benchmark)) and not any(metric.rated for metric in metrics):
             metrics[metrics.index(lead)] = lead.model_copy(update={"rated": "answer"})
         return [*metrics, *own]
 

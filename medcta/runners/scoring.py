@@ -16,6 +16,7 @@ from medcta.errors import InputError
 from medcta.files import digest, short_hash
 from medcta.llms.scripted import BaselineModel
 from medcta.parallel import CRASHES
+from medcta.runners.dataset import leading_metric
 from medcta.runners.jury import NOT_APPLICABLE, Jury
 from medcta.runners.plan import Pair, Plan, Role
 from medcta.runners.playing import Played, Slots, explain
@@ -105,8 +106,7 @@ class Scorer:
         self._jury = Jury(pair.dataset, grading, judges, context)
         self._judges = {judge.abbr: digest(judge.helper_identity()) for judge in self._jury.specs}
         self._metrics = self._jury.metrics
-        shares = [m for m in self._metrics if m.kind == "share" and m.better == "higher"]
-        self.leading = min(shares, key=lambda m: (not m.primary, not m.headline)).name if shares else None
+        self.leading = lead.name if (lead := leading_metric(self._metrics)) else None
         """The metric that the progress bar shows."""
         self.scored: dict[Key, Packed] = {}
         self._view_failed = False

@@ -73,7 +73,7 @@ class Disclosure:
         is_open = name in self.slices or _ATTRIBUTES.issuperset(re.split(r"[\W_]+", name.casefold()))
         patients = {task.id: task.cluster or task.id for task in info.tasks}
         private, found = {*patients, *patients.values()}, dict[str, str]()
-        for group, ids in subgroups.members(info, name).items():
+        for group, ids in subgroups.members(info.tasks, name).items():
             if len({patients[task] for task in ids}) >= FEWEST:
                 is_named = is_open and group not in private and _SHORT_NAME.fullmatch(group)
                 found[group] = group if is_named or group == subgroups.NO_VALUE else f"group {len(found) + 1}"

@@ -74,7 +74,7 @@ def document(
         gate.verdicts(run, accept, against, choices, with_stored=True),
         ScoreTable([run], choices),
     )
-    known = [name for info in table.datasets.values() for name in subgroups.slice_names(info)]
+    known = [name for info in table.datasets.values() for name in subgroups.slice_names(info.tasks)]
     metrics = (metric.name for info in run.datasets.values() for metric in info.metrics)
     with naming("export"):
         refuse_unknown(slices, dict.fromkeys(known), "slice")
@@ -144,8 +144,7 @@ class _Parts:
             yield f"Rules for {self._who(row)}: {counts}."
         if late := sum(not (kept and kept.in_advance) for kept in self._stored.values()):
             yield f"Rules that were not fixed before the run: {late} of {len(self._stored)}."
-        if changes := dict.fromkeys(c for kept in self._stored.values() if kept for c in kept.changed_since):
-            yield f"Changed after the rules were given and answers were in: {'; '.join(changes)}."
+        yield from gate.changes_since(self._stored.values())
         for row in self._rows:
             yield from (f"For {self._who(row)}, {said}" for said in labels.declared(row))
             yield from self._harm_found(row)
@@ -221,7 +220,7 @@ class _Parts:
         for row, own in self._by_row().items():
             lines: list[Sequence[str]] = []
             for rule, each in itertools.groupby(own, lambda verdict: verdict.rule):
-                name = rule.find_slice(subgroups.slice_names(row.info))
+                name = rule.find_slice(subgroups.slice_names(row.info.tasks))
                 groups, hidden = self._shown.groups(row.info, name) if name else {}, Counter[str]()
                 for v in each:
                     if v.group and v.group not in groups:

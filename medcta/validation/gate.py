@@ -1,7 +1,7 @@
 """The verdict on each acceptance rule, for each model, dataset and group."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -48,6 +48,12 @@ def stored_rule(run: ScoredRun, rule: Rule) -> StoredRule | None:
     return next(found, None)
 
 
+def changes_since(rules: Iterable[StoredRule | None]) -> list[str]:
+    """A sentence on what has changed of the study since these rules were given, if anything has."""
+    changes = dict.fromkeys(change for rule in rules if rule for change in rule.changed_since)
+    return [f"Changed after the rules were given and answers were in: {'; '.join(changes)}."] * bool(changes)
+
+
 def verdicts(
     run: ScoredRun,
     given: Sequence[str] = (),
@@ -72,7 +78,7 @@ def verdicts(
     found: list[Verdict] = []
     for rule in rules:
         if rule not in stored:
-            rule.check((row.info.metrics, subgroups.slice_names(row.info)) for row in rows)
+            rule.check((row.info.metrics, subgroups.slice_names(row.info.tasks)) for row in rows)
         fitting = [(row, metric) for row in rows if (metric := rule.find_metric(row.info.metrics))]
         # A twin is judged if it is named, or if the metric is its own.
         for row, metric in [each for each in fitting if table.choices.wants(each[0].info)] or fitting:
@@ -96,7 +102,7 @@ def _unplayed(table: ScoreTable, rows: Sequence[Row]) -> list[Row]:
 def _of_row(rule: Rule, row: Row, metric: Metric, against: ScoredRun | None) -> Iterator[Verdict]:
     undecided = Verdict(rule, row, "", "inconclusive")
     earlier = _earlier(row, against) if rule.change and against else None
-    name = rule.find_slice(subgroups.slice_names(row.info)) if rule.slice else None
+    name = rule.find_slice(subgroups.slice_names(row.info.tasks)) if rule.slice else None
     if not row.result.episodes:
         yield replace(undecided, why="the model has not played this dataset")
     elif rule.change and not earlier:
@@ -220,8 +226,7 @@ def as_tables(found: Sequence[Verdict], run: ScoredRun) -> Iterator[Table]:
     late = [rule.text for rule, kept in stored.items() if not (kept and kept.in_advance)]
     others = [rule.text for rule in run.manifest.rules if rule not in stored.values()]
     notes = [f"Not fixed before the run: {'; '.join(late)}."] if late else []
-    if changes := dict.fromkeys(change for kept in stored.values() if kept for change in kept.changed_since):
-        notes.append(f"Changed after the rules were given and answers were in: {'; '.join(changes)}.")
+    notes += changes_since(stored.values())
     notes += [f"Stored with the run, and not checked here: {'; '.join(others)}."] if others else []
     yield Table("", notes=[*notes, f"Result: {overall(found).upper()}"])
 

@@ -1,13 +1,13 @@
 """Acceptance rules before a run: checking them, storing them, and what each needs of so many cases."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from medcta.benchmarks import Benchmark
 from medcta.files import digest
 from medcta.report import stats
-from medcta.report.subgroups import NO_VALUE, SMALL
+from medcta.report.subgroups import NO_VALUE, SMALL, members, slice_names
 from medcta.report.tables import Table
 from medcta.runners.dataset import Dataset
 from medcta.runners.plan import Plan
@@ -15,7 +15,6 @@ from medcta.settings import listed
 from medcta.store.manifest import StoredRule
 from medcta.store.ratings import now
 from medcta.store.run import RunFolder
-from medcta.types import Task
 from medcta.validation.rules import Rule, read_rule
 
 
@@ -23,7 +22,7 @@ def check_rules(plan: Plan, run: RunFolder | None) -> None:
     """A stored rule is not checked again, since it could never be mended."""
     stored = [rule.text for rule in run.manifest.rules] if run else []
     for rule in (rule for rule in map(read_rule, plan.rules) if rule.text not in stored):
-        rule.check((dataset.metrics(), _slices(dataset)) for dataset in plan.datasets)
+        rule.check((dataset.metrics(), slice_names(dataset.tasks)) for dataset in plan.datasets)
 
 
 def store_rules(plan: Plan, run: RunFolder) -> None:
@@ -60,32 +59,26 @@ def _study(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def needs(plan: Plan) -> Iterator[Table]:
     """For a dry run."""
-    notes = []
-    for rule in map(read_rule, plan.rules):
-        for dataset in (dataset for dataset in plan.datasets if not dataset.perturbation):
-            if metric := rule.find_metric(dataset.metrics()):
-                counts, name = dataset.benchmark.extras().counts_in, rule.find_slice(_slices(dataset))
-                if rule.slice and not name:
-                    notes.append(
-                        f"{rule.text} ({dataset.name}): cannot pass, since the dataset has no such slice."
-                    )
-                    continue
-                groups: dict[str, list[Task]] = {}
-                for task in dataset.tasks:
-                    for group in (task.slices.get(name) or [NO_VALUE]) if name else [""]:
-                        groups.setdefault(group, []).extend([task] * counts(task, metric.name))
-                for group, tasks in sorted(groups.items()):
-                    if group == NO_VALUE and len(tasks) < SMALL:
-                        continue
-                    where = ", ".join(filter(None, (dataset.name, group)))
-                    notes.append(f"{rule.text} ({where}): {_need(rule, len(tasks))}.")
-    if notes:
+    clean = [dataset for dataset in plan.datasets if not dataset.perturbation]
+    if notes := [note for rule in map(read_rule, plan.rules) for d in clean for note in _needs_of(rule, d)]:
         caveat = "These figures assume independent cases that are each right or wrong."
         yield Table("What the acceptance rules need", notes=[*notes, caveat])
 
 
-def _slices(dataset: Dataset) -> Sequence[str]:
-    return list(dict.fromkeys(name for task in dataset.tasks for name in task.slices))
+def _needs_of(rule: Rule, dataset: Dataset) -> Iterator[str]:
+    if not (metric := rule.find_metric(dataset.metrics())):
+        return
+    name = rule.find_slice(slice_names(dataset.tasks))
+    if rule.slice and not name:
+        yield f"{rule.text} ({dataset.name}): cannot pass, since the dataset has no such slice."
+        return
+    counts_in = dataset.benchmark.extras().counts_in
+    counted = {task.id for task in dataset.tasks if counts_in(task, metric.name)}
+    for group, ids in sorted(members(dataset.tasks, name).items()) if name else [("", list(counted))]:
+        size = len(counted.intersection(ids))
+        if group != NO_VALUE or size >= SMALL:
+            where = ", ".join(filter(None, (dataset.name, group)))
+            yield f"{rule.text} ({where}): {_need(rule, size)}."
 
 
 def _need(rule: Rule, size: int) -> str:

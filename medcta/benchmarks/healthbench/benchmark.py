@@ -165,9 +165,7 @@ class HealthBench(Benchmark[Conversation]):
         return Extras(about=About(purpose=purpose))
 
     def view_task(self, task: Conversation) -> TaskView:
-        criteria = [
-            Entry(label=f"{item.points:+g}", text=item.text, points=item.points) for item in task.rubric
-        ]
+        criteria = [criterion.entry for criterion in task.rubric]
         physician = [Entry(label="A physician's reply", text=task.physician)] if task.physician else []
         return TaskView(question=as_one_text(task.messages), reference=(*criteria, *physician))
 

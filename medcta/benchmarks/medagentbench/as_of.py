@@ -6,7 +6,7 @@ Only the types and the fields that are listed here are shown. docs/fhir.md gives
 import functools
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from medcta.benchmarks.medagentbench.records import Resource, referred, values_at
@@ -109,6 +109,11 @@ def existed(resource: Resource, now: datetime) -> bool:
         return False  # nothing says when it got its present value
     times = _times(resource, DATED[kind].made)
     return bool(times) and all(is_past(time, now) for time in times)
+
+
+def is_ever_shown(resource: Resource) -> bool:
+    """Whether its type and its times are understood, so that it exists at some instant."""
+    return existed(resource, datetime.max.replace(tzinfo=UTC))
 
 
 def as_of(resource: Resource, now: datetime, exists: Callable[[str], bool] | None = None) -> Resource | None:

@@ -7,11 +7,11 @@ import re
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from medcta.benchmarks.medagentbench.as_of import existed
+from medcta.benchmarks.medagentbench.as_of import is_ever_shown
 from medcta.benchmarks.medagentbench.charts import fetch_chart, fetch_patient, links, read_page
 from medcta.benchmarks.medagentbench.client import FhirClient, Response, address, open_client, within
 from medcta.benchmarks.medagentbench.records import Resource
@@ -134,8 +134,7 @@ def _in_process(server: Server, now: datetime | None) -> FhirClient:
 
 
 def warn_of_undated(records: Sequence[Resource]) -> None:
-    ever = datetime.max.replace(tzinfo=UTC)
-    if hidden := Counter(record["resourceType"] for record in records if not existed(record, ever)):
+    if hidden := Counter(record["resourceType"] for record in records if not is_ever_shown(record)):
         counts = ", ".join(f"{count:,} {kind}" for kind, count in hidden.most_common())
         log.warning(
             "A task with a now is never shown these resources, whose type or time is not understood: %s",

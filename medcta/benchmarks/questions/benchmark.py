@@ -251,9 +251,7 @@ class Questions(Benchmark[Question], Layout):
 
     def view_task(self, task: Question) -> TaskView:
         answer = [Entry(label="Answer", text=task.answer)] if task.answer else []
-        criteria = [
-            Entry(label=f"{item.points:+g}", text=item.text, points=item.points) for item in task.rubric
-        ]
+        criteria = [criterion.entry for criterion in task.rubric]
         return TaskView(
             question="\n\n".join(filter(None, (task.whole_question, task.shown_context))),
             images=tuple(map(str, task.paths)),

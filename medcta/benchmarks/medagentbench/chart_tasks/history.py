@@ -7,10 +7,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from medcta.benchmarks.medagentbench.as_of import as_of, existed
+from medcta.benchmarks.medagentbench.as_of import as_of, existed, is_ever_shown
 from medcta.benchmarks.medagentbench.chart_tasks.protocols import CODE, Measure, Range
 from medcta.benchmarks.medagentbench.doses import Dose
 from medcta.benchmarks.medagentbench.orders import instant
@@ -159,7 +159,7 @@ class History:
             if (known := named or self._drug_of(record)) and set(codes).isdisjoint(known):
                 continue
             if not (shown := as_of(record, now)):
-                if not existed(record, datetime.max.replace(tzinfo=UTC)):
+                if not is_ever_shown(record):
                     raise Doubt(f"one of the {kind} records has no date")
                 continue
             status = shown.get("status") or dig(codes_of(shown.get("clinicalStatus")), 0)
