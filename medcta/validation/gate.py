@@ -111,15 +111,14 @@ def _of_row(rule: Rule, row: Row, metric: Metric, against: ScoredRun | None) -> 
     elif rule.slice and not name:
         yield replace(undecided, why="this dataset has no such slice")
     else:
-        for group, result in (
-            subgroups.split(row.result, row.info, name) if name else {"": row.result}
-        ).items():
+        shared = compare.overlap(row.info, earlier.info) if earlier else None
+        groups = subgroups.split(row.result, row.info, name) if name else {"": row.result}
+        for group, result in groups.items():
             verdict = replace(undecided, group=group)
-            verdict = (
-                _of_change(verdict, metric, result, earlier)
-                if earlier
-                else _of_score(verdict, metric, result)
-            )
+            if earlier and shared:
+                verdict = _of_change(verdict, metric, result, earlier, shared)
+            else:
+                verdict = _of_score(verdict, metric, result)
             is_few = group == subgroups.NO_VALUE and verdict.tasks < subgroups.SMALL
             if is_few and verdict.outcome == "inconclusive" and not cells.is_partial(result, metric):
                 verdict = replace(
@@ -151,8 +150,10 @@ _NO_SCORE = {
 }
 
 
-def _of_change(verdict: Verdict, metric: Metric, result: Result, earlier: Row) -> Verdict:
-    row, shared = verdict.row, compare.overlap(verdict.row.info, earlier.info)
+def _of_change(
+    verdict: Verdict, metric: Metric, result: Result, earlier: Row, shared: compare.Overlap
+) -> Verdict:
+    row = verdict.row
     among = shared.common & {episode.task for episode in result.episodes}
     first, second = (earlier.result, result) if verdict.rule.change == "drop" else (result, earlier.result)
     if not (gap := cells.gap(metric, first, second, among)):
