@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import NamedTuple
 
 from medcta.report import reviewed, stats
 from medcta.store.results import BriefEpisode, BriefScore, Result, weighted
@@ -177,7 +176,7 @@ def mean(shares: Sequence[tuple[Result, str]], floor: float | None = None) -> Ce
         return Cell(NO_JUDGE)
     partial = any(has_unscored(*share) for share in shares)
     found = [(result, by_task(result.episodes, name)) for result, name in shares]
-    counted = [_by_dataset(result.dataset, parts, result.clusters) for result, parts in found if parts]
+    counted = [by_dataset(result.dataset, parts, result.clusters) for result, parts in found if parts]
     if not counted or (partial and len(counted) < len(shares)):
         return Cell(UNSCORED if partial else NOT_APPLICABLE)
     # A share that was held within 0 to 100 counts as it is shown.
@@ -189,53 +188,10 @@ def mean(shares: Sequence[tuple[Result, str]], floor: float | None = None) -> Ce
     return Cell(f"{value:z.2f}", value, low, high, tasks, partial, at_floor, 0, doubted)
 
 
-def _by_dataset(
+def by_dataset(
     dataset: str, parts: dict[str, stats.ScorePart], clusters: Mapping[str, str]
 ) -> dict[tuple[str, str], stats.ScorePart]:
     return {(dataset, name): part for name, part in stats.by_cluster(parts, clusters).items()}
-
-
-class Gap(NamedTuple):
-    """Two results' scores on the tasks that count for both, and the first minus the second."""
-
-    scores: tuple[float, float]
-    difference: stats.Estimate
-    p: float
-    tasks: int
-
-
-def gap(metric: Metric, first: Result, second: Result, among: Container[str]) -> Gap | None:
-    """None if no task `among` these counts for both."""
-    if metric.kind == "reviewed":
-        a, b = (result.rated.get(metric.name, {}) for result in (first, second))
-        both = {task: [a[task], b[task]] for task in a if task in b and task in among}
-        views = (both, *({task: [sides[n]] for task, sides in both.items()} for n in (0, 1)))
-        found, one, other = (reviewed.estimate(tasks, first.clusters) for tasks in views)
-        if not (found and one and other):
-            return None
-        scores = one.estimate.value, other.estimate.value
-        return Gap(scores, found.estimate, reviewed.p_value(found.estimate), len(both) - found.left)
-    if metric.kind == "mean":
-        scored = (
-            {e.task for e in r.episodes if all(n in e.scores and e.scores[n].scored for n in metric.of)}
-            for r in (first, second)
-        )
-        common = {task for task in set.intersection(*scored) if task in among}
-        played = ([e for e in result.episodes if e.task in common] for result in (first, second))
-        x, y = (
-            [_by_dataset("", parts, first.clusters) for n in metric.of if (parts := by_task(own, n))]
-            for own in played
-        )
-        return (
-            Gap((stats.mean(x).value, stats.mean(y).value), *stats.mean_difference(x, y), len(common))
-            if x and y
-            else None
-        )
-    ours, theirs = paired((first, metric.name), (second, metric.name), among)
-    if not ours:
-        return None
-    scores = stats.percent(ours.values()), stats.percent(theirs.values())
-    return Gap(scores, *difference(ours, theirs, first.clusters), len(ours))
 
 
 def subtract(first: tuple[Result, str], second: tuple[Result, str]) -> Cell:

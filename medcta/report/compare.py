@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from medcta.errors import InputError
-from medcta.report import cells, labels, stats
+from medcta.report import cells, gaps, labels, stats
 from medcta.report.pairing import dataset_settings, differing
 from medcta.report.scores import Choices, Row, ScoreTable
 from medcta.report.tables import Table
@@ -170,7 +170,7 @@ def _chosen_pairs(
 
 
 def compare_pair(metric: Metric, a: Row, b: Row, shared: Overlap) -> Comparison | None:
-    if not (gap := cells.gap(metric, a.result, b.result, shared.common)):
+    if not (gap := gaps.gap(metric, a.result, b.result, shared.common)):
         return None
     said = dict(cautions(metric, a, b, shared))
     return Comparison(metric, a, b, gap.scores, gap.difference, gap.tasks, gap.p, said)

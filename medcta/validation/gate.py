@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from medcta.errors import InputError
-from medcta.report import cells, compare, labels, stats, subgroups
+from medcta.report import cells, compare, gaps, labels, stats, subgroups
 from medcta.report.scores import Choices, Row, ScoreTable
 from medcta.report.tables import Table
 from medcta.settings import naming
@@ -156,7 +156,7 @@ def _of_change(
     row = verdict.row
     among = shared.common & {episode.task for episode in result.episodes}
     first, second = (earlier.result, result) if verdict.rule.change == "drop" else (result, earlier.result)
-    if not (gap := cells.gap(metric, first, second, among)):
+    if not (gap := gaps.gap(metric, first, second, among)):
         return replace(verdict, why="no task has this score in both runs")
     cautions = [text for text, _ in compare.cautions(metric, row, earlier, shared)]
     then, now = earlier.run.manifest.started, row.run.manifest.started
