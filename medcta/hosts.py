@@ -6,9 +6,7 @@ every other connection that Python code makes. Both act only on the work that a 
 
 import contextlib
 import functools
-import ipaddress
 import os
-import re
 import socket
 import sys
 import threading
@@ -18,97 +16,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any
 
 from medcta import watchdog
+from medcta.addresses import Host, ip_of, is_loopback, is_proxy, plain_name, stops
 from medcta.errors import InputError, Stopped
 from medcta.parallel import using
 
 NO_DOWNLOAD = "a run with allow_hosts downloads nothing from Hugging Face"
 _STAY_LOCAL = ("uname", "file", "ldconfig")  # Python's own library runs these to describe the machine
-_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
-
-
-class Host(NamedTuple):
-    name: str
-    port: int | None = None
-
-    def __str__(self) -> str:
-        name = f"[{self.name}]" if ":" in self.name else self.name
-        return f"{name}:{self.port}" if self.port else name
-
-    @staticmethod
-    def of(url: str) -> "Host":
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        return Host(_plain(parts.hostname or ""), parts.port or _PORTS.get(parts.scheme))
-
-
-def read_host(given: object) -> Host:
-    """An entry of `allow_hosts`: a name, an IP address or a URL. With no port, it stands for every port."""
-    if _ip(text := str(given).strip()):
-        return Host(_plain(text))
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(text if "://" in text else f"//{text}")
-        name, is_range = _plain(parts.hostname or ""), re.fullmatch(r"[^/]*/\d+", text)
-        is_name = isinstance(given, str) and (_ip(name) or re.fullmatch(r"[\w-]+(\.[\w-]+)*", name))
-        if is_name and parts.port != 0 and not is_range:
-            return Host(name, parts.port)
-    shown = re.sub(r"[^/]*@|\?.*", "", text)[:80]
-    raise ValueError(
-        f"{shown!r} is not one host. Write llm.example.org, 10.0.0.5:8000 or [::1]:8000, "
-        "and name each host in full: there are no wildcards or ranges"
-    )
-
-
-def _ip(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return getattr(address := ipaddress.ip_address(name), "ipv4_mapped", None) or address
-    except ValueError:
-        return None
-
-
-def _plain(name: str | bytes) -> str:
-    """One spelling for each host."""
-    text = os.fsdecode(name).lower().removesuffix(".")
-    return str(_ip(text) or (text if text.isascii() else text.encode("idna").decode()))
-
-
-@functools.lru_cache(256)
-def is_loopback(url: str) -> bool:
-    address = _ip(host := urlsplit(url).hostname or "")
-    return address.is_loopback or address.is_unspecified if address else host.split(".")[-1] == "localhost"
-
-
-def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for an address. This machine's own servers get none."""
-    if is_loopback(url):
-        return None
-    import urllib.request
-
-    parts, proxies = urlsplit(url), urllib.request.getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or parts.scheme not in ("http", "https") or urllib.request.proxy_bypass(parts.netloc):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def stops(use: str, address: str, *, direct: bool = False) -> dict[Host, str]:
-    """The hosts that get a request to this address, each with its use. An address may be no URL at all."""
-    if not address.lower().startswith(("http://", "https://")):
-        return {}
-    proxy = None if direct else proxy_for(address)
-    return {**({Host.of(proxy): f"proxy for {use}"} if proxy else {}), Host.of(address): use}
-
-
-def _is_proxy(host: Host) -> bool:
-    import urllib.request
-
-    for scheme, proxy in urllib.request.getproxies().items():
-        with contextlib.suppress(ValueError):
-            if scheme in ("http", "https", "all") and Host.of(proxy) == host:
-                return True
-    return False
 
 
 class Guard:
@@ -254,7 +170,7 @@ def _connecting(guard: Guard, work: Reaching, sock: socket.socket, address: Any)
         guard.note("program", "", f"{work.use} (a program behind a Unix socket)")
     if sock.family not in (socket.AF_INET, socket.AF_INET6) or not address:
         return
-    if guard.owns(ip := Host(_plain(address[0]), address[1])):
+    if guard.owns(ip := Host(plain_name(address[0]), address[1])):
         return
     declared = guard.declared.get((work.use, work.address), {})
     if "aiodns" in sys.modules and ip not in guard.names:  # aiohttp then looks names up in compiled code
@@ -263,7 +179,7 @@ def _connecting(guard: Guard, work: Reaching, sock: socket.socket, address: Any)
     host = Host(guard.names.get(ip) or guard.names.get(Host(ip.name)) or ip.name, ip.port)
     if host in declared:
         return
-    if not _is_proxy(host):
+    if not is_proxy(host):
         guard.admit({host: work.use})
     elif guard.allowed is None:
         guard.note("sent", host, f"proxy for {work.use}, to a host that is not known")
@@ -273,8 +189,8 @@ def _connecting(guard: Guard, work: Reaching, sock: socket.socket, address: Any)
 
 def _looking_up(guard: Guard, work: Reaching, name: str | bytes | None, port: Any = None, *_: Any) -> None:
     """A name server would be sent the name."""
-    if guard.allowed is not None and name and not _ip(plain := _plain(name)):
-        known = {"localhost", _plain(socket.gethostname()), *(host.name for host in guard.allowed)}
+    if guard.allowed is not None and name and not ip_of(plain := plain_name(name)):
+        known = {"localhost", plain_name(socket.gethostname()), *(host.name for host in guard.allowed)}
         if plain not in known:
             guard.admit({Host(plain, int(port) if str(port).isdecimal() else None): work.use})
 
@@ -327,7 +243,9 @@ def _install() -> None:
     def noting_names(host: Any, port: Any, *positional: Any, **named: Any) -> Any:
         found = look_up(host, port, *positional, **named)
         if host and (guard := _guard.get()):
-            guard.names |= {Host(_plain(str(at[0])), int(at[1]) or None): _plain(host) for *_, at in found}
+            guard.names |= {
+                Host(plain_name(str(at[0])), int(at[1]) or None): plain_name(host) for *_, at in found
+            }
         return found
 
     def starting(thread: Any) -> None:

@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import medcta as api
+from medcta.addresses import read_host
 from medcta.benchmarks.fetching import fetch
 from medcta.errors import InputError, Stopped
-from medcta.hosts import guarding, read_host
+from medcta.hosts import guarding
 from medcta.store.hosts import read_hosts
 from medcta.store.run import RunFolder
 from tests.support import projects

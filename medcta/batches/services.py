@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
+from medcta.addresses import is_loopback
 from medcta.errors import Outage, Stopped
-from medcta.hosts import is_loopback
 from medcta.llms import Anthropic, OpenAI
 from medcta.llms.faults import read_failure, status_inside
 from medcta.llms.transport import UNREADABLE

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from medcta.addresses import Host, read_host
 from medcta.benchmarks import Benchmark
 from medcta.catalogue import entries
 from medcta.compat.configs.opencompass import TOP_LEVEL_KEYS, translate
@@ -20,7 +21,7 @@ from medcta.config.schema import EpisodeLimits, RunConfig, known_keys
 from medcta.config.source import find_config, read_config
 from medcta.errors import InputError
 from medcta.files import anchored, replaced
-from medcta.hosts import Host, current_guard, read_host
+from medcta.hosts import current_guard
 from medcta.llms.provider import RemoteProvider
 from medcta.llms.spec import ModelSpec
 from medcta.prompts import reading_stored

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import PositiveInt, PrivateAttr
 
+from medcta.addresses import is_loopback
 from medcta.errors import Outage
 from medcta.files import contents, too_deep
-from medcta.hosts import is_loopback
 from medcta.llms.completions import cleaned
 from medcta.llms.faults import ADAPTATIONS, BROKEN_OFF, read_failure, read_finish, rejected, status_inside
 from medcta.llms.prices import bill

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import PrivateAttr
 
+from medcta.addresses import is_loopback
 from medcta.errors import Outage, Stopped
 from medcta.files import too_deep
-from medcta.hosts import is_loopback
 from medcta.llms.faults import UNSIGNED, WITHHELD, read_failure, read_finish, rejected
 from medcta.llms.prices import bill
 from medcta.llms.provider import RemoteProvider

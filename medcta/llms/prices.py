@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import NonNegativeFloat
 
-from medcta.hosts import is_loopback
+from medcta.addresses import is_loopback
 from medcta.settings import Settings
 from medcta.types import Reply
 

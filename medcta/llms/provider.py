@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, PrivateAttr, SecretStr
 
+from medcta.addresses import is_loopback
 from medcta.errors import InputError
 from medcta.files import digest
-from medcta.hosts import is_loopback
 from medcta.llms.faults import ADAPTATIONS, DEMANDS
 from medcta.llms.turns import schema_in_words
 from medcta.settings import Settings, Url, hide_secrets

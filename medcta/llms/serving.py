@@ -13,9 +13,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from medcta.addresses import Host
 from medcta.errors import Outage, Stopped
 from medcta.files import accessing, anchored, make_folder, owner_only
-from medcta.hosts import Host, Reaching, current_guard
+from medcta.hosts import Reaching, current_guard
 from medcta.llms.transport import exchange, open_session
 from medcta.settings import excerpt, scrub
 from medcta.settings.commands import hidden_arguments

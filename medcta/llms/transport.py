@@ -10,9 +10,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from medcta.addresses import proxy_for
 from medcta.errors import InputError, Outage, Unreachable, Unscored
 from medcta.files import too_deep
-from medcta.hosts import proxy_for
 from medcta.llms.faults import read_failure
 from medcta.settings import scrub
 

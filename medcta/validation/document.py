@@ -10,8 +10,8 @@ from pathlib import Path
 import jinja2
 
 from medcta import __version__
+from medcta.addresses import is_loopback
 from medcta.files import digest
-from medcta.hosts import is_loopback
 from medcta.report import agreement, cells, labels, sections, subgroups
 from medcta.report.cells import Cell
 from medcta.report.scores import Choices, Row, ScoreTable
