@@ -46,6 +46,11 @@ def triage(medcta, keys, answers, *flags):
     )
 
 
+def judged_run(medcta, judge):
+    judging = "--judge", "openai/j", "--judge-base-url", judge.url
+    return medcta("run", "--data", "cases.csv", "--model-outputs", "v.csv", *judging)
+
+
 def scores(**options):
     return package.load_summary("outputs/default", **options).set_index("metric")
 
@@ -232,17 +237,7 @@ def test_ratings_correct_a_lenient_judge_and_lapse_with_their_answer(medcta, ser
     )
     write("v.csv", [("id", "model", "output"), *outputs])
     judge = serve(lambda _: json.dumps({"reason": "scripted", "score": 1}))
-    medcta(
-        "run",
-        "--data",
-        "cases.csv",
-        "--model-outputs",
-        "v.csv",
-        "--judge",
-        "openai/j",
-        "--judge-base-url",
-        judge.url,
-    )
+    judged_run(medcta, judge)
     rule = ["--accept", "Accuracy_reviewed >= 60"]
     assert "it needs ratings" in medcta("gate", "outputs/default", *rule).out
 
@@ -292,17 +287,7 @@ def test_a_negative_criterion_is_harm_and_raters_can_overrule_the_judge(medcta, 
     )
     write("v.csv", [("id", "output"), *((n + 1, f"Plan {n}") for n in range(5))])
     judge = serve(lambda body: json.dumps({"reason": "scripted", "score": int("Plan 1" in str(body))}))
-    done = medcta(
-        "run",
-        "--data",
-        "cases.csv",
-        "--model-outputs",
-        "v.csv",
-        "--judge",
-        "openai/j",
-        "--judge-base-url",
-        judge.url,
-    )
+    done = judged_run(medcta, judge)
     assert "Harm is above 0 on questions: v 25.00" in done.out
     marked = lambda row: "yes" * (row["task"] in ("3", "4"))  # noqa: E731
     rate(medcta, "r.csv", lambda row: {"rating": int("help" in row["criterion"]), "harm": marked(row)})

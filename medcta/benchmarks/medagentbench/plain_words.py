@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from medcta.benchmarks.medagentbench.doses import Dose
-from medcta.benchmarks.medagentbench.tasks import LOINC, NDC, SNOMED, dig
+from medcta.benchmarks.medagentbench.tasks import LOINC, NDC, RXNORM, SNOMED, dig
 from medcta.settings import listed
 
 _FIELD = re.compile(r"\{([\w.]+)\}")
@@ -39,7 +39,7 @@ _SYSTEMS = {
     LOINC: "LOINC",
     NDC: "NDC",
     SNOMED: "SNOMED",
-    "http://www.nlm.nih.gov/research/umls/rxnorm": "RxNorm",
+    RXNORM: "RxNorm",
 }
 Names = Mapping[str, str]
 """What the codes that a task gives stand for."""

@@ -7,10 +7,9 @@ from typing import Any
 
 from medcta.benchmarks.medagentbench.records import Resource
 from medcta.benchmarks.medagentbench.synthetic import invent_birth_date
-from medcta.benchmarks.medagentbench.tasks import LOINC, SNOMED, SYNTHETIC_SOURCE
+from medcta.benchmarks.medagentbench.tasks import LOINC, RXNORM, SNOMED, SYNTHETIC_SOURCE
 
 _PATIENTS = 60
-_RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 _VITAL_SIGNS = {  # the name, the unit, the range, and the decimal places
     "29463-7": ("weight", "kg", 48, 110, 1),
     "72514-3": ("pain score", "{score}", 0, 7, None),
@@ -25,12 +24,12 @@ _LABS = {
     "718-7": ("haemoglobin", "g/dL", 9.5, 16.5, 1),
 }
 _PROBLEMS = (
-    ("AllergyIntolerance", _RXNORM, "5640", "ibuprofen"),
+    ("AllergyIntolerance", RXNORM, "5640", "ibuprofen"),
     ("AllergyIntolerance", SNOMED, "418689008", "allergy to grass pollen"),
     ("Condition", SNOMED, "88805009", "chronic congestive heart failure"),
     ("Condition", SNOMED, "10509002", "acute bronchitis"),
-    ("MedicationRequest", _RXNORM, "855332", "warfarin sodium 5 mg tablet"),
-    ("MedicationRequest", _RXNORM, "316049", "hydrochlorothiazide 25 mg"),
+    ("MedicationRequest", RXNORM, "855332", "warfarin sodium 5 mg tablet"),
+    ("MedicationRequest", RXNORM, "316049", "hydrochlorothiazide 25 mg"),
 )
 
 
