@@ -141,7 +141,7 @@ def joined(pairs, rated, draws):
 @pytest.mark.parametrize(("ratings", "finished"), [(40, 1), (100, 1), (40, 0.5), (40, 0.95)])
 def test_worst_first_ratings_do_not_bias_it(ratings, finished):
     """The list of the worst is the answers that the judge rejects and people reject too, as harm would be."""
-    draw, covered, error, width, alone, trials = random.Random(5), 0, 0, 0, 0, 500
+    draw, covered, error, width, alone, trials = random.Random(5), 0, 0, 0, 0, 1000
     for _ in range(trials):
         pairs = simulated(0.6, 0.8, 0.7, 200)(draw)
         worst = sorted(sorted(range(200), key=lambda n: (pairs[n], draw.random()))[:40])
